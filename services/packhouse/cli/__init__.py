@@ -1,0 +1,31 @@
+"""The `packhouse` command. Command modules import what they need inside each function, to start fast."""
+
+import sys
+
+import typer
+
+from packhouse.cli import build, inspect, ops, service
+from packhouse_shared.errors import PackhouseError
+
+app = typer.Typer(
+    help="Turn PyTorch models into verified mobile packages.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+for commands in (build, inspect, ops, service):
+    commands.register(app)
+
+INTERRUPTED = 130
+
+
+def main() -> None:
+    try:
+        app(prog_name="packhouse")
+    except PackhouseError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except OSError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(PackhouseError.exit_code)

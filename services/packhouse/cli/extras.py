@@ -1,0 +1,37 @@
+"""Tells users which extra a command needs."""
+
+from importlib.util import find_spec
+from typing import Literal
+
+from packhouse_shared.errors import MachineError
+
+Extra = Literal["server", "worker"]
+
+_SERVER = ("fastapi", "uvicorn", "sqlalchemy", "alembic", "structlog")
+_MODULES: dict[Extra, tuple[str, ...]] = {
+    "server": _SERVER,
+    "worker": ("torch", "coremltools", "executorch", "transformers", "numpy", "psutil"),
+}
+
+
+def missing_modules(extra: Extra) -> list[str]:
+    return [module for module in _MODULES[extra] if find_spec(module) is None]
+
+
+def install_line(extra: Extra) -> str:
+    """The pip command that adds `extra`, from wherever this copy was installed."""
+    import json
+    import shlex
+    from importlib.metadata import distribution
+
+    origin = json.loads(distribution("packhouse").read_text("direct_url.json") or "{}")
+    if "url" not in origin:
+        return f"pip install {shlex.quote(f'.[{extra}]')}  # in the packhouse checkout"
+    vcs = origin.get("vcs_info")
+    url = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"]
+    return f"pip install {shlex.quote(f'packhouse[{extra}] @ {url}')}"
+
+
+def require(extra: Extra, command: str) -> None:
+    if missing_modules(extra):
+        raise MachineError(f"`packhouse {command}` needs the {extra} extra. Run: {install_line(extra)}")

@@ -1,0 +1,1 @@
+"""What services and workers agree on."""

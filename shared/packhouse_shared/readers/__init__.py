@@ -1,0 +1,1 @@
+"""Reads what is in a package, without torch and without running it."""

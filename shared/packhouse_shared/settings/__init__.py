@@ -1,0 +1,1 @@
+"""Every setting, each read from a PACKHOUSE_* variable."""

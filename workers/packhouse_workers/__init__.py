@@ -1,0 +1,1 @@
+"""What does the work: loading, converting and verifying models."""

@@ -1,0 +1,1 @@
+"""Where work runs: job loops and sandboxed child processes."""
