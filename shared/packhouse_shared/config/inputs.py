@@ -1,0 +1,107 @@
+"""The `inputs`, `samples` and `methods` keys."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PlainSerializer, PlainValidator, model_validator
+
+from packhouse_shared.config.schema import OneOrMore, Section, problem, spelled
+from packhouse_shared.interface import Dimension, DType, Range
+
+MAX_INPUT_ELEMENTS = 2**31 - 1
+
+
+def _size(value: Any) -> int:
+    if not re.fullmatch(r"\s*0*[1-9]\d{0,9}\s*", str(value), re.ASCII):
+        raise problem(f'{value!r} is not a size; write 128, a range such as "1..512", or a list of sizes')
+    return int(value)
+
+
+def _dimension(value: Any) -> Dimension:
+    if isinstance(value, Range):
+        return value
+    if isinstance(value, list):
+        sizes = sorted({_size(size) for size in value})
+        if not sizes:
+            raise problem("a list of sizes can't be empty")
+        return sizes if len(sizes) > 1 else sizes[0]
+    low, dots, high = str(value).partition("..")
+    if not dots:
+        return _size(value)
+    span = Range(min=_size(low), max=_size(high))
+    if span.min > span.max:
+        raise problem(f"the range {value!r} runs backwards")
+    return span if span.min < span.max else span.min
+
+
+def largest(dimension: Dimension) -> int:
+    if isinstance(dimension, Range):
+        return dimension.max
+    return max(dimension) if isinstance(dimension, list) else dimension or 0
+
+
+TypedDimension = Annotated[
+    Dimension,
+    PlainValidator(_dimension, json_schema_input_type=int | str | list[int]),
+    PlainSerializer(lambda size: str(size) if isinstance(size, Range) else size),
+]
+TypedDType = Annotated[
+    DType,
+    spelled(
+        DType, float="float32", fp32="float32", half="float16", fp16="float16", double="float64", long="int64"
+    ),
+]
+Color = Literal["rgb", "bgr", "grayscale"]
+
+
+class Image(Section):
+    """The package takes pixels from 0 to 255 and gives the model `scale * pixel + bias`, per channel."""
+
+    scale: OneOrMore[float] = Field([1.0], min_length=1)
+    bias: OneOrMore[float] = Field([0.0], min_length=1)
+    color: Annotated[Color, spelled(Color, gray="grayscale")] = "rgb"
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.color == "grayscale" else 3
+
+    @model_validator(mode="after")
+    def _one_value_a_channel(self) -> Self:
+        for key in ("scale", "bias"):
+            if len(getattr(self, key)) not in (1, self.channels):
+                raise problem(f"give one value, or one for each of the {self.channels} channels", key)
+        if 0 in self.scale:
+            raise problem("a scale of 0 would erase the image", "scale")
+        return self
+
+
+class Input(Section):
+    shape: list[TypedDimension] | None = None
+    dtype: TypedDType | None = None
+    # The lowest and highest value to generate.
+    range: tuple[float, float] | None = None
+    image: Image | None = None
+
+    @model_validator(mode="after")
+    def _sensible(self) -> Self:
+        if self.range and self.range[0] > self.range[1]:
+            raise problem("the range runs backwards", "range")
+        elements = 1
+        for dimension in self.shape or ():
+            elements *= largest(dimension)
+        if elements > MAX_INPUT_ELEMENTS:
+            raise problem(f"holds more than the limit of {MAX_INPUT_ELEMENTS:,} elements", "shape")
+        return self
+
+
+class MethodConfig(Section):
+    inputs: dict[str, Input] = {}
+    # Names for the leaves of the result, where the model's own won't do.
+    outputs: OneOrMore[str] = []
+    samples: str | None = None
+
+    @model_validator(mode="after")
+    def _distinct_outputs(self) -> Self:
+        if len(set(self.outputs)) < len(self.outputs):
+            raise problem("each output needs a name of its own", "outputs")
+        return self

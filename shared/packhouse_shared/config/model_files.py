@@ -1,0 +1,69 @@
+"""Tells what kind of model a file holds, and whether it is whole, without loading it."""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Literal
+
+from packhouse_shared.errors import InputError
+
+Kind = Literal["export", "torchscript"]
+
+_USE_PYTHON = "load it in a function of your own and name that as `python: file.py:function`"
+
+
+def model_file_kind(path: Path) -> Kind:
+    if path.is_dir():
+        raise InputError(f"{path.name} is a folder, not a .pt2 or TorchScript file")
+    with path.open("rb") as file:
+        start = file.read(64)
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path.name} is a Git LFS pointer, not the model; run `git lfs pull`")
+    if start.startswith(b"\x80"):
+        raise InputError(f"{path.name} is a pickle from torch.save; {_USE_PYTHON}")
+    if not b"PK\x03\x04".startswith(start[:4]):
+        raise InputError(f"{path.name} is neither a torch.export archive nor TorchScript")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {name.partition("/")[2] or name for name in archive.namelist()}
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        size = path.stat().st_size
+        raise InputError(f"{path.name} is truncated: it ends after {size:,} bytes; copy it again") from None
+    if members & {"archive_format", "serialized_exported_program.json"}:
+        return "export"
+    if "constants.pkl" in members:
+        return "torchscript"
+    if "data.pkl" in members:
+        raise InputError(
+            f"{path.name} is a checkpoint from torch.save, without the model's code; {_USE_PYTHON}"
+        )
+    raise InputError(f"{path.name} is a zip file, but neither a torch.export archive nor TorchScript")
+
+
+def check_model_folder(folder: Path) -> None:
+    if not (folder / "config.json").is_file():
+        raise InputError(f"{folder.name} has no config.json, so it is not a Hugging Face model folder")
+    weights = sorted(folder.glob("*.safetensors"))
+    if not weights:
+        raise InputError(
+            f"{folder.name} has no .safetensors weights; save them with save_pretrained, or {_USE_PYTHON}"
+        )
+    for file in weights:
+        _check_safetensors(file)
+
+
+def _check_safetensors(path: Path) -> None:
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        needed = 8 + int.from_bytes(file.read(8), "little")
+        if needed > 100_000_000:
+            raise InputError(f"{path.name} is not a safetensors file; if it is a Git LFS pointer, pull it")
+        if needed <= size:
+            try:
+                header = json.loads(file.read(needed - 8))
+                header.pop("__metadata__", None)
+                needed += max((int(entry["data_offsets"][1]) for entry in header.values()), default=0)
+            except (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError):
+                raise InputError(f"{path.name} has a damaged header") from None
+    if needed > size:
+        raise InputError(f"{path.name} is truncated: it has {size:,} of {needed:,} bytes; copy it again")

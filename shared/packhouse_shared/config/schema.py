@@ -1,0 +1,116 @@
+"""Parts for schemas of files that people type: forgiving spelling, and errors with a place."""
+
+import re
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from packhouse_shared.documents import Document, Location, canonical_key, suggestion
+from packhouse_shared.errors import InputError
+
+_MOST_ERRORS_SHOWN = 10
+
+
+def problem(message: str, *below: str | int) -> PydanticCustomError:
+    """A validation error, placed at the key path `below` the value being validated."""
+    return PydanticCustomError("packhouse", "{message}", {"message": message, "below": below})
+
+
+class Section(BaseModel):
+    """A mapping whose keys may be in any case. An empty value means the default."""
+
+    model_config = ConfigDict(
+        extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        entries: dict[str, Any] = {}
+        for typed, value in data.items():
+            key = canonical_key(str(typed))
+            if key not in cls.model_fields:
+                raise problem(f"unknown key; {suggestion(key, cls.model_fields)}", typed)
+            if key in entries:
+                raise problem(f"the key {key!r} appears twice", typed)
+            entries[key] = value
+        return {key: value for key, value in entries.items() if value is not None}
+
+
+def _squashed(word: str) -> str:
+    return re.sub(r"[\s_-]", "", word.lower())
+
+
+def match_word(value: Any, words: tuple[str, ...], **aliases: str) -> str:
+    """The one of `words` that `value` spells, whatever its case and separators."""
+    known = {_squashed(word): word for word in words} | aliases
+    typed = _squashed(str(value).lower().removeprefix("torch."))
+    if typed not in known:
+        raise problem(f"unknown value {value!r}; {suggestion(typed, words)}")
+    return known[typed]
+
+
+def spelled(literal: Any, **aliases: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: match_word(value, get_args(literal), **aliases))
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+
+
+def _bytes(value: Any) -> int:
+    match = _SIZE.fullmatch(str(value).strip())
+    if not match:
+        raise problem(f"{value!r} is not a size; write it like 70 MB, 1.5 GiB or 500000")
+    number, prefix, binary = match.groups()
+    power = " kmgt".index((prefix or " ").lower())
+    return int(round(float(number) * (1024 if binary else 1000) ** power))
+
+
+def _safe_name(value: Any) -> Any:
+    if isinstance(value, str) and not re.fullmatch(r"\w[\w .+-]{0,99}(?<![ .])", value):
+        raise problem(f"{value!r} can't name a file; use up to 100 letters, digits, spaces and . _ + -")
+    return value
+
+
+Item = TypeVar("Item")
+OneOrMore = Annotated[list[Item], BeforeValidator(_listed)]
+Size = Annotated[int, Field(gt=0), BeforeValidator(_bytes)]
+Name = Annotated[str, BeforeValidator(_safe_name)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+Schema = TypeVar("Schema", bound=BaseModel)
+
+
+def validate(document: Document, schema: type[Schema]) -> Schema:
+    if document.data is None:
+        raise InputError(f"{document.name}: the file is empty")
+    try:
+        return schema.model_validate(document.data)
+    except ValidationError as error:
+        details = error.errors()[:_MOST_ERRORS_SHOWN]
+        lines = (f"{document.place(_location(detail))}: {_message(detail)}" for detail in details)
+        raise InputError("\n".join(dict.fromkeys(lines))) from None
+
+
+def _location(detail: ErrorDetails) -> Location:
+    return (*detail["loc"], *detail.get("ctx", {}).get("below", ()))
+
+
+def _message(detail: ErrorDetails) -> str:
+    if detail["type"] == "packhouse":
+        return detail["msg"]
+    if detail["type"] == "missing":
+        return "this key is required"
+    if detail["type"] in ("model_type", "dict_type"):
+        expected = "expected keys and values"
+    else:
+        expected = detail["msg"].replace("Input should be", "expected").split(", unable")[0]
+    found = detail["input"]
+    return expected + (f", not {found[:60]!r}" if isinstance(found, str) else "")

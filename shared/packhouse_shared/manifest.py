@@ -1,0 +1,152 @@
+"""The manifest: what a build made, from what, and how each package was checked."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from packhouse_shared.config import BuildConfig
+from packhouse_shared.errors import Cause, PackhouseError
+from packhouse_shared.interface import Method
+
+Level = Literal["emulated", "host", "device"]
+
+
+class SourceRecord(BaseModel):
+    kind: Literal["huggingface", "export", "torchscript", "python"]
+    location: str
+    sha256: str
+    revision: str | None = None
+
+
+class OperatorCalls(BaseModel):
+    """Calls of one operator with the same arguments; a tensor is written as `float32[1, 128]`."""
+
+    operator: str
+    args: str
+    count: int
+
+
+class CapturedMethod(Method):
+    # How the graph was obtained: torch.export, a checked trace, or the TorchScript that was given.
+    route: Literal["export", "trace", "torchscript"]
+    operators: list[OperatorCalls] = []
+
+
+class CaptureRecord(BaseModel):
+    source: SourceRecord
+    methods: list[CapturedMethod]
+    tools: dict[str, str]
+    warnings: list[str] = []
+
+
+class Repair(BaseModel):
+    name: str
+    detail: str
+    operators: list[str] = []
+
+
+class GateResult(BaseModel):
+    """`value` is None where nothing could be measured, which fails."""
+
+    name: str
+    limit: float | None
+    value: float | None
+    passed: bool
+    message: str
+
+
+class OutputComparison(BaseModel):
+    method: str
+    name: str
+    psnr_db: float | None = None
+    max_error: float | None = None
+    # For integer and boolean outputs: the share of places that agree.
+    agreement: float | None = None
+    problem: str | None = None
+
+
+class Verification(BaseModel):
+    """`passed` is true only if the saved bytes ran and met every gate."""
+
+    passed: bool
+    psnr_db: float | None
+    level: Level
+    inputs: Literal["real", "generated"]
+    samples: int
+    # Samples that guided the conversion, and so were left out of verification.
+    calibration_samples: int = 0
+    top1_agreement: float | None = None
+    outputs: list[OutputComparison] = []
+
+
+class Package(BaseModel):
+    target: str
+    format: str
+    path: str
+    sha256: str
+    size_bytes: int
+    verification: Verification
+    repairs: list[Repair] = []
+    gates: list[GateResult] = []
+    compression: str = "none"
+    methods: list[Method] = []
+    # What the runtime must have to load the package.
+    operators: list[str] = []
+    backends: list[str] = []
+    operator_list: str | None = None
+    # Facts of one format, such as Core ML's `min_os`.
+    details: dict[str, Any] = {}
+    # The hash of each file that travels with the package, by its path.
+    files: dict[str, str] = {}
+    warnings: list[str] = []
+
+
+class Failure(BaseModel):
+    target: str
+    stage: str
+    message: str
+    causes: list[Cause] = []
+
+    @classmethod
+    def of(cls, target: str, stage: str, error: PackhouseError) -> "Failure":
+        return cls(target=target, stage=stage, message=str(error), causes=error.causes)
+
+
+class TargetResult(BaseModel):
+    """A package that missed a gate has both."""
+
+    package: Package | None = None
+    failure: Failure | None = None
+
+
+class Manifest(BaseModel):
+    schema_version: Literal[1] = 1
+    name: str
+    version: str
+    passed: bool
+    packages: list[Package]
+    failures: list[Failure]
+    warnings: list[str] = []
+    source: SourceRecord | None = None
+    config: dict[str, Any] = {}
+    tools: dict[str, str] = {}
+    methods: list[CapturedMethod] = []
+
+    def to_text(self) -> str:
+        return self.model_dump_json(indent=2) + "\n"
+
+
+def assemble(config: BuildConfig, capture: CaptureRecord | None, results: Sequence[TargetResult]) -> Manifest:
+    packages = [result.package for result in results if result.package]
+    failures = [result.failure for result in results if result.failure]
+    verified = {package.target for package in packages if package.verification.passed}
+    return Manifest(
+        name=config.name,
+        version=config.version,
+        passed=not failures and verified == {target.name for target in config.targets},
+        packages=packages,
+        failures=failures,
+        config=config.to_json(),
+        **(dict(capture) if capture else {}),
+    )
