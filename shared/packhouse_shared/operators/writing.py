@@ -1,0 +1,59 @@
+"""Writes lists as sorted, stable YAML, and leaves a file alone when it would not change."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from packhouse_shared.operators.lists import FLAG_KEYS, OperatorList
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def to_yaml(data: Any) -> str:
+    return yaml.dump(data, Dumper=_Dumper, default_flow_style=False, width=100_000, allow_unicode=True)
+
+
+def list_data(selection: OperatorList, operator_debug_info: Sequence[str] = ()) -> dict[str, Any]:
+    provenance = {"debug_info": list(operator_debug_info)} if operator_debug_info else {}
+    return {
+        "build_features": sorted(selection.build_features),
+        "custom_classes": sorted(selection.custom_classes),
+        "et_kernel_metadata": {name: sorted(keys) for name, keys in selection.et_kernel_metadata.items()},
+        "include_all_non_op_selectives": selection.include_all_non_op_selectives,
+        "include_all_operators": selection.include_all_operators,
+        "kernel_metadata": {tag: sorted(dtypes) for tag, dtypes in selection.kernel_metadata.items()},
+        "operators": {
+            name: {key: bool(flags & bit) for key, bit in FLAG_KEYS.items()} | provenance
+            for name, flags in selection.operators.items()
+        },
+    }
+
+
+def list_text(selection: OperatorList) -> str:
+    return to_yaml(list_data(selection))
+
+
+def write_if_changed(path: Path, text: str) -> bool:
+    """Build systems go by modification time, so an equal file must not be touched."""
+    data = text.encode()
+    if path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data:
+        return False
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    return True
+
+
+def write_files(folder: Path, files: Mapping[str, str]) -> dict[str, bool]:
+    """Says of each file whether it changed."""
+    return {name: write_if_changed(folder / name, text) for name, text in files.items()}
