@@ -1,0 +1,137 @@
+"""Follows one child from its fork until it and all its descendants are gone."""
+
+import json
+import os
+import selectors
+import signal
+import socket
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from typing import Any
+
+from packhouse_shared.errors import CancelledError, MachineError, RefusedError
+from packhouse_workers.execution.children.channel import Inbox, Log
+from packhouse_workers.execution.children.limits import Limits
+from packhouse_workers.execution.children.task import Order
+from packhouse_workers.execution.children.warm import WarmParent
+
+_TICK_SECONDS = 0.05
+_IMPORT_SECONDS = 900
+_STOP_SECONDS = 30
+
+
+class Lifeline:
+    """The socket to a child's keeper, which sends `KEEPER CHILD`, and at the end the child's exit status."""
+
+    def __init__(self) -> None:
+        self.ours, self.theirs = socket.socketpair()
+        self._heard = b""
+
+    def feed(self, data: bytes) -> None:
+        self._heard += data
+
+    def _number(self, index: int) -> int | None:
+        words = self._heard.split()
+        return int(words[index]) if index < len(words) else None
+
+    @property
+    def keeper(self) -> int | None:
+        return self._number(0)
+
+    @property
+    def status(self) -> int | None:
+        return self._number(2)
+
+    def cut(self) -> None:
+        """Has the keeper kill whatever still runs, and waits until it has."""
+        self.theirs.close()
+        with self.ours, suppress(OSError):
+            self.ours.shutdown(socket.SHUT_WR)
+            self.ours.settimeout(_STOP_SECONDS if self.keeper else _TICK_SECONDS)
+            while self.status is None and (data := self.ours.recv(64)):
+                self.feed(data)
+                self.ours.settimeout(_STOP_SECONDS)
+        if self.status is None and (child := self._number(1)):
+            with suppress(OSError):
+                os.killpg(child, signal.SIGKILL)
+
+
+def supervise(
+    warm: WarmParent,
+    order: Order,
+    limits: Limits,
+    on_progress: Callable[[dict[str, Any]], None],
+    on_log: Callable[[str], None],
+    cancelled: Callable[[], bool],
+) -> Any:
+    log, inbox, lifeline = Log(on_log), Inbox(on_progress, confined=order.confined), Lifeline()
+    with ExitStack() as stack:
+        stack.callback(lifeline.cut)
+        selector = stack.enter_context(selectors.DefaultSelector())
+        selector.register(lifeline.ours, selectors.EVENT_READ, lifeline.feed)
+        with ExitStack() as theirs:
+            file = theirs.enter_context(tempfile.TemporaryFile(dir=order.scratch))
+            file.write(json.dumps(asdict(order)).encode())
+            file.seek(0)
+            fds = [theirs.enter_context(lifeline.theirs).fileno(), file.fileno()]
+            for feed in (log.feed, inbox.feed):
+                reading, writing = os.pipe()
+                stack.callback(os.close, reading)
+                theirs.callback(os.close, writing)
+                selector.register(reading, selectors.EVENT_READ, feed)
+                fds.append(writing)
+            warm.request(order.preload, fds)
+
+        asked = time.monotonic()
+        started: float | None = None
+        next_check = 0.0
+        while selector.get_map():
+            events = selector.select(_TICK_SECONDS)
+            for line in warm.noise():
+                on_log(line)
+            for key, _ in events:
+                if data := os.read(key.fd, 65536):
+                    key.data(data)
+                else:
+                    selector.unregister(key.fd)
+            if cancelled():
+                raise CancelledError("The work was cancelled")
+            if lifeline.ours not in selector.get_map() and (lifeline.status is None or not events):
+                break
+            now = time.monotonic()
+            if lifeline.keeper is None:
+                if now - asked > _IMPORT_SECONDS:
+                    warm.close()
+            elif lifeline.status is None and now >= next_check:
+                started = started or now
+                limits.check(lifeline.keeper, started)
+                next_check = now + _TICK_SECONDS / 2
+        log.feed(b"\n")
+    if lifeline.status is None:
+        if lifeline.keeper is None:
+            warm.close()
+        raise MachineError("The warm parent process died before the task ended")
+    return _outcome(inbox, lifeline.status, limits)
+
+
+def _outcome(inbox: Inbox, status: int, limits: Limits) -> Any:
+    if status == -signal.SIGXFSZ:
+        raise limits.disk_error()
+    limits.check_disk()
+    if inbox.error:
+        raise inbox.error
+    if inbox.returned and status == 0:
+        return inbox.result
+    if status >= 0:
+        ending = f"exited with status {status} before it had a result"
+    else:
+        names = {number.value: number.name for number in signal.Signals}
+        ending = f"was killed by {names.get(-status, f'signal {-status}')}"
+        if status == -signal.SIGKILL:
+            ending += "; the machine may have run out of memory"
+    if not inbox.ready:
+        raise MachineError(f"A child process could not start: it {ending}")
+    raise RefusedError(f"The model's process {ending}")
