@@ -26,7 +26,7 @@ def base_name(operator: str) -> str:
 
 @dataclass(frozen=True)
 class OperatorList:
-    """What a runtime is built with. It says nothing of where it came from, so equal needs give equal bytes."""
+    """What a runtime is built with. It holds no provenance, so equal needs give equal bytes."""
 
     operators: Mapping[str, int] = field(default_factory=dict)
     # PyTorch Mobile: the dtypes of each kernel tag. ExecuTorch: the kernel keys of each operator.

@@ -32,7 +32,7 @@ class BackendUse(BaseModel):
 
 
 class Delegation(BaseModel):
-    """`share` is by count, not by time. An opaque delegate counts as one operator, making it a lower bound."""
+    """`share` is by count, not by time. An opaque delegate counts as one operator."""
 
     share: float
     share_is_lower_bound: bool
