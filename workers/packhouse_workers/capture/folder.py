@@ -1,0 +1,63 @@
+"""The folder that a capture fills. It holds no path of the machine, so it can move between workers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from packhouse_shared.errors import Cause
+from packhouse_shared.manifest import CapturedMethod
+
+
+class SampleInfo(BaseModel):
+    real: bool
+    # A conversion may learn from it, and then it is left out of verification.
+    calibration: bool
+    # For a stateful method: this step starts from the initial state, not from the step before.
+    fresh: bool = True
+
+
+class CaptureIndex(BaseModel):
+    methods: list[CapturedMethod]
+    samples: dict[str, list[SampleInfo]]
+    is_classifier: bool = False
+    labels: list[str] = []
+    # The colour layout of each image input, by its name.
+    images: dict[str, str] = {}
+    # Why a method of a TorchScript source has no exported graph.
+    export_causes: list[Cause] = []
+    warnings: list[str] = []
+
+
+@dataclass(frozen=True)
+class CaptureFolder:
+    path: Path
+
+    @property
+    def index_file(self) -> Path:
+        return self.path / "index.json"
+
+    @property
+    def script(self) -> Path:
+        """Exists only where the source is a TorchScript file."""
+        return self.path / "script.pt"
+
+    @property
+    def assets(self) -> Path:
+        return self.path / "assets"
+
+    @property
+    def samples(self) -> Path:
+        return self.path / "samples"
+
+    def program(self, method: str) -> Path:
+        return self.path / f"{method}.pt2"
+
+    def inputs(self, method: str, index: int) -> Path:
+        return self.samples / f"{method}-{index}-inputs.npz"
+
+    def outputs(self, method: str, index: int) -> Path:
+        return self.samples / f"{method}-{index}-outputs.npz"
+
+    def read_index(self) -> CaptureIndex:
+        return CaptureIndex.model_validate_json(self.index_file.read_bytes())

@@ -1,0 +1,227 @@
+"""Chooses the inputs that a method is verified on, and runs the eager model on them."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from packhouse_shared.errors import InputError, PackhouseError
+from packhouse_workers.capture.flat import FlatMethod
+from packhouse_workers.capture.folder import SampleInfo
+from packhouse_workers.capture.inputs import SettledMethod
+from packhouse_workers.capture.places import Places
+from packhouse_workers.capture.sizes import Shapes, plan_shapes
+from packhouse_workers.sources.generate import fit, generate_sample
+from packhouse_workers.tensors import Tensors, is_integral
+
+_GENERATED_SAMPLES = 8
+_FEWEST_SAMPLES = 4
+_MOST_CALIBRATION_SAMPLES = 8
+
+
+@dataclass
+class Sample:
+    inputs: Tensors
+    outputs: list[torch.Tensor]
+    info: SampleInfo
+
+
+@contextmanager
+def restoring_buffers(module: torch.nn.Module) -> Iterator[None]:
+    """Puts back the state that running the model changes."""
+    saved = [(name, buffer, buffer.clone()) for name, buffer in module.named_buffers()]
+    try:
+        yield
+    finally:
+        for name, buffer, value in saved:
+            *owners, attribute = name.split(".")
+            owner = module
+            for part in owners:
+                owner = getattr(owner, part)
+            if getattr(owner, attribute) is not buffer:
+                setattr(owner, attribute, buffer)
+            if not torch.equal(buffer, value):
+                buffer.copy_(value)
+
+
+class _TableSizes(TorchDispatchMode):
+    """Finds the size of each embedding table that an input indexes directly."""
+
+    def __init__(self, sample: Tensors) -> None:
+        super().__init__()
+        self._owners = {tensor.untyped_storage().data_ptr(): name for name, tensor in sample.items()}
+        self.rows: dict[str, int] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten.embedding.default:
+            name = self._owners.get(args[1].untyped_storage().data_ptr())
+            if name:
+                self.rows[name] = min(len(args[0]), self.rows.get(name, len(args[0])))
+        return func(*args, **(kwargs or {}))
+
+
+class Sampler:
+    def __init__(self, flat: FlatMethod, method: SettledMethod, seed: int, places: Places) -> None:
+        self._flat = flat
+        self._method = method
+        self._places = places
+        self._seed = zlib.crc32(method.source.name.encode(), seed)
+        self._shapes = plan_shapes(method.inputs)
+        self.warnings: list[str] = []
+        self._learn_from_real_samples()
+        self._learn_index_ranges()
+
+    def example(self) -> Tensors:
+        """The inputs to capture with. Running them first shows a config's mistakes in the model's own words."""
+        generator = torch.Generator().manual_seed(self._seed)
+        sample = self._draw(0, self._shapes[0], generator)
+        with restoring_buffers(self._flat):
+            self._run_or_explain(sample)
+        return sample
+
+    def samples(self, stateful: bool) -> Iterator[Sample]:
+        generator = torch.Generator().manual_seed(self._seed)
+        if self._method.source.episode and not self._method.real_samples:
+            for calibration in (True, False):
+                steps = self._method.source.episode(self._method.inputs, generator)
+                for step, (inputs, outputs) in enumerate(steps):
+                    yield Sample(
+                        inputs, outputs, SampleInfo(real=False, calibration=calibration, fresh=not step)
+                    )
+            return
+        planned = list(self._plan(generator, stateful))
+        dropped = 0
+        for calibration in (True, False):
+            with restoring_buffers(self._flat):
+                fresh = True
+                for inputs, real, _ in (each for each in planned if each[2] == calibration):
+                    outputs = self._run_or_explain(inputs) if real else self._run_if_valid(inputs)
+                    if outputs is None:
+                        dropped += 1
+                        continue
+                    yield Sample(inputs, outputs, SampleInfo(real=real, calibration=calibration, fresh=fresh))
+                    fresh = not stateful
+        if dropped:
+            self.warnings.append(
+                f"{self._method.source.name} rejected {dropped} of {len(planned)} generated samples; "
+                "give `samples`, or a `range` for each input"
+            )
+
+    def _plan(self, generator: torch.Generator, stateful: bool) -> Iterator[tuple[Tensors, bool, bool]]:
+        """Each sample's inputs, whether they are real, and whether a conversion may learn from them."""
+        real = self._method.real_samples
+        # A stateful model's samples are one recording, which can't be split.
+        learnt = 0 if stateful else min(len(real) // 2, _MOST_CALIBRATION_SAMPLES)
+        for index, sample in enumerate(real):
+            shapes = self._shapes_like(sample)
+            yield self._draw(index, shapes, generator), True, index < learnt
+        flexible = len(self._shapes) > 1
+        if real and flexible:
+            for index, shapes in enumerate(self._shapes):
+                yield (
+                    self._draw(len(real) - 1 - index % max(len(real) - learnt, 1), shapes, generator),
+                    True,
+                    False,
+                )
+        if len(real) >= _FEWEST_SAMPLES and learnt:
+            return
+        if real and not stateful:
+            self.warnings.append(f"with only {len(real)} real samples, generated ones like them were added")
+        count = _FEWEST_SAMPLES if real else _GENERATED_SAMPLES
+        for calibration in (True, False):
+            for index in range(max(count // 2, len(self._shapes))):
+                shapes = self._shapes[index % len(self._shapes)]
+                first = not real and calibration and index == 0
+                yield (
+                    self._draw(0 if first else None, shapes, generator, padded=index != 1),
+                    False,
+                    calibration,
+                )
+
+    def _shapes_like(self, sample: Tensors) -> Shapes:
+        """The sample's own shapes, with the same flexible sizes in the inputs that it lacks."""
+        specs = self._method.inputs
+        sizes = {
+            str(dimension): size
+            for spec in specs
+            if spec.name in sample
+            for dimension, size in zip(spec.shape or (), sample[spec.name].shape, strict=True)
+        }
+        return {
+            spec.name: list(sample[spec.name].shape)
+            if spec.name in sample
+            else [
+                sizes.get(str(d), size)
+                for d, size in zip(spec.shape or (), self._shapes[0][spec.name], strict=True)
+            ]
+            for spec in specs
+        }
+
+    def _draw(
+        self, index: int | None, shapes: Shapes, generator: torch.Generator, padded: bool = True
+    ) -> Tensors:
+        """Real sample `index`, or the source's example, completed by generated values; all generated for None."""
+        specs, real = self._method.inputs, self._method.real_samples
+        if index is None:
+            known = {}
+        else:
+            known = real[index] if real else {s.name: s.example for s in specs if s.example is not None}
+        sample = generate_sample(specs, shapes, generator, padded=padded and not known)
+        if self._method.source.complete and not known:
+            sample = self._method.source.complete(sample, generator)
+        return sample | {name: fit(tensor, shapes[name]).clone() for name, tensor in known.items()}
+
+    def _run(self, inputs: Tensors) -> list[torch.Tensor]:
+        # Copies, as a model may write to its inputs, or return a buffer that it later changes.
+        return [output.clone() for output in self._flat(*(tensor.clone() for tensor in inputs.values()))]
+
+    def _run_or_explain(self, inputs: Tensors) -> list[torch.Tensor]:
+        try:
+            return self._run(inputs)
+        except (PackhouseError, MemoryError):
+            raise
+        except Exception as error:
+            given = ", ".join(
+                f"{name} {str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+                for name, tensor in inputs.items()
+            )
+            raise InputError(
+                f"inputs: the model itself fails on {given}", [self._places.cause(error)]
+            ) from None
+
+    def _run_if_valid(self, inputs: Tensors) -> list[torch.Tensor] | None:
+        """A model that fails on a size is the config's mistake; one that fails on generated values is not."""
+        if {name: list(tensor.shape) for name, tensor in inputs.items()} != self._shapes[0]:
+            return self._run_or_explain(inputs)
+        try:
+            return self._run(inputs)
+        except (RuntimeError, IndexError, ValueError, AssertionError):
+            return None
+
+    def _learn_from_real_samples(self) -> None:
+        real = self._method.real_samples
+        for spec in self._method.inputs:
+            if real and spec.name in real[0]:
+                spec.example = real[0][spec.name]
+            elif real and spec.role != "mask" and spec.example is None:
+                self.warnings.append(f"the samples have no {spec.name!r}, so its values are generated")
+
+    def _learn_index_ranges(self) -> None:
+        unknown = [
+            spec
+            for spec in self._method.inputs
+            if spec.dtype and is_integral(spec.dtype) and spec.role == "values" and not spec.range
+        ]
+        if not unknown:
+            return
+        sample = self._draw(0, self._shapes[0], torch.Generator().manual_seed(self._seed))
+        # `example` reports a failure of the model.
+        with restoring_buffers(self._flat), _TableSizes(sample) as tables, suppress(Exception):
+            self._flat(*sample.values())
+        for spec in unknown:
+            if spec.name in tables.rows:
+                spec.range = (0, tables.rows[spec.name] - 1)

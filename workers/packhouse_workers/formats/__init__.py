@@ -1,0 +1,40 @@
+"""The package formats. Each is a folder with `convert.py` and `run.py`, as `protocol.py` describes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    suffix: str
+    # Whether its converter can act on `Conversion.diagnose`.
+    diagnoses: bool = False
+
+    @property
+    def converter(self) -> str:
+        return f"{__name__}.{self.name}.convert"
+
+    @property
+    def runner(self) -> str:
+        return f"{__name__}.{self.name}.run"
+
+
+FORMATS = {
+    each.name: each
+    for each in (
+        Format("coreml", ".mlpackage", diagnoses=True),
+        Format("executorch", ".pte", diagnoses=True),
+    )
+}
+
+
+def format_of(path: Path) -> Format:
+    """By content where that tells, as files get renamed. Core ML comes in the most shapes, so it is the rest."""
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(8)
+        if start[4:6] == b"ET":
+            return FORMATS["executorch"]
+    by_suffix = {each.suffix: each for each in FORMATS.values()}
+    return by_suffix.get(path.suffix.lower(), FORMATS["coreml"])

@@ -1,0 +1,55 @@
+"""What a package format provides: a `convert(Conversion) -> Converted`, and a `load(Path) -> Runtime`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from pydantic import BaseModel
+
+from packhouse_shared.config import BuildConfig, Target
+from packhouse_shared.interface import Interface, Method
+from packhouse_shared.manifest import Level, Repair
+
+if TYPE_CHECKING:
+    from packhouse_workers.capture.saved import SavedCapture
+    from packhouse_workers.tensors import Tensors
+
+OPERATOR_LIST = "selected_operators.yaml"
+
+
+@dataclass(frozen=True)
+class Conversion:
+    config: BuildConfig
+    target: Target
+    capture: "SavedCapture"
+    # Where to save the package. Files written beside it travel with it.
+    path: Path
+    # A first package missed its gates: look for the cause on the calibration samples, and repair it.
+    diagnose: bool = False
+
+
+class Converted(BaseModel):
+    repairs: list[Repair] = []
+    operators: list[str] = []
+    backends: list[str] = []
+    details: dict[str, Any] = {}
+    warnings: list[str] = []
+    # The package depends on the calibration samples' values, so it must be verified without them.
+    calibrated: bool = False
+
+
+class Runtime(Protocol):
+    """A saved package, loaded into whatever can run it here."""
+
+    level: Level
+    # As stored in the package, or made from the package's own features where it has none.
+    interface: Interface
+
+    def run(self, method: Method, features: "Tensors") -> "Tensors":
+        """Takes and gives tensors by feature name, in the features' types and shapes."""
+
+    def reset(self) -> None:
+        """Returns every method to its initial state."""
+
+    def warnings(self) -> list[str]:
+        """What the runs so far showed about the package."""

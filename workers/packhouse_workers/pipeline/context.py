@@ -1,0 +1,78 @@
+"""What every stage is given: children to work in, and somewhere to report."""
+
+import platform
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from packhouse_shared.errors import PackhouseError
+from packhouse_shared.events import Event
+from packhouse_workers.execution.children import Children, Task
+from packhouse_workers.formats import FORMATS
+
+CAPTURE = "packhouse_workers.capture.stage"
+HUGGING_FACE = "packhouse_workers.sources.huggingface"
+CONVERT = "packhouse_workers.formats.stage"
+VERIFY = "packhouse_workers.verify.stage"
+
+# What a long-lived worker imports once, so that no job pays for it.
+PRELOAD = (
+    CAPTURE, HUGGING_FACE, CONVERT, VERIFY,
+    *(module for each in FORMATS.values() for module in (each.converter, each.runner)),
+)  # fmt: skip
+
+_TOOLS = ("packhouse", "torch", "coremltools", "executorch", "torchao", "transformers", "numpy")
+
+
+@cache
+def tool_versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {tool: version(tool) for tool in _TOOLS}
+
+
+@dataclass(frozen=True)
+class Context:
+    children: Children
+    report: Callable[[Event], None] = lambda event: None
+    log: Callable[[str], None] = lambda line: None
+    cancel: threading.Event = field(default_factory=threading.Event)
+
+    @contextmanager
+    def stage(self, name: str, target: str | None = None) -> Iterator["Stage"]:
+        stage, start = Stage(self, name, target), time.monotonic()
+        self.report(Event(stage=name, target=target, status="started"))
+        try:
+            yield stage
+        except PackhouseError:
+            stage.failed = True
+            raise
+        finally:
+            seconds = time.monotonic() - start
+            status: Any = "failed" if stage.failed else "finished"
+            self.report(
+                Event(stage=name, target=target, status=status, message=stage.outcome, seconds=seconds)
+            )
+
+
+@dataclass
+class Stage:
+    context: Context
+    name: str
+    target: str | None
+    outcome: str = ""
+    failed: bool = False
+
+    def say(self, message: str) -> None:
+        self.context.report(Event(stage=self.name, target=self.target, status="progress", message=message))
+
+    def run(self, task: Task) -> Any:
+        return self.context.children.run(
+            task,
+            on_progress=lambda fields: self.say(str(fields.get("message", ""))),
+            on_log=self.context.log,
+            cancel=self.context.cancel,
+        )

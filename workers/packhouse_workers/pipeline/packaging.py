@@ -1,0 +1,161 @@
+"""One target: convert, verify the saved bytes, repair and try again if they miss, and put the result in place."""
+
+import re
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from packhouse_shared.config import BuildConfig, Target
+from packhouse_shared.config.targets import REJECTED_FOLDER
+from packhouse_shared.errors import InputError, LimitError, RefusedError
+from packhouse_shared.hashing import hash_files, hash_path, size_of
+from packhouse_shared.manifest import Failure, GateResult, Package, TargetResult, Verification
+from packhouse_workers.capture.folder import CaptureFolder
+from packhouse_workers.execution.children import Task
+from packhouse_workers.formats import FORMATS
+from packhouse_workers.formats.protocol import OPERATOR_LIST, Converted
+from packhouse_workers.pipeline.context import CONVERT, VERIFY, Context
+from packhouse_workers.verify.gates import SIZE_GATE, Measured, apply_gates
+
+
+@dataclass
+class _Attempt:
+    path: Path
+    converted: Converted
+    measured: Measured
+    gates: list[GateResult]
+
+    @property
+    def accurate(self) -> bool:
+        return all(gate.passed for gate in self.gates if gate.name != SIZE_GATE)
+
+
+def package(
+    config: BuildConfig, target_name: str, capture_folder: Path, out: Path, context: Context
+) -> TargetResult:
+    """Writes to `out/<target>/`, or to `out/rejected/<target>/` if a gate was missed."""
+    out = out.absolute()
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".work-", dir=out) as work:
+        job = _Job(
+            config, config.target(target_name), CaptureFolder(capture_folder.absolute()), Path(work), context
+        )
+        try:
+            attempt = job.best_attempt()
+        except (RefusedError, InputError) as error:
+            return TargetResult(failure=Failure.of(target_name, job.stage, error))
+        return job.place(attempt, out)
+
+
+def file_stem(name: str) -> str:
+    """Xcode names a Swift class after the file."""
+    stem = "".join(word[0].upper() + word[1:] for word in re.findall(r"[^\W_]+", name))
+    return stem if stem[:1].isalpha() else f"Model{stem}"
+
+
+@dataclass
+class _Job:
+    config: BuildConfig
+    target: Target
+    capture: CaptureFolder
+    work: Path
+    context: Context
+    stage: str = "convert"
+
+    def best_attempt(self) -> _Attempt:
+        first = self._verify(*self._convert("convert"))
+        if first.accurate or not FORMATS[self.target.format].diagnoses:
+            return first
+        try:
+            path, converted = self._convert("repair")
+        except RefusedError as refusal:
+            first.converted.warnings.append(str(refusal))
+            return first
+        if hash_path(path) == hash_path(first.path):
+            first.converted.warnings = converted.warnings
+            return first
+        return self._verify(path, converted)
+
+    def _convert(self, stage_name: str) -> tuple[Path, Converted]:
+        kind = FORMATS[self.target.format]
+        path = self.work / stage_name / (file_stem(self.config.name) + kind.suffix)
+        arguments = {
+            "config": self.config.to_json(),
+            "target": self.target.name,
+            "capture": str(self.capture.path),
+            "path": str(path),
+            "diagnose": stage_name == "repair",
+        }
+        task = Task(
+            f"{CONVERT}:convert", arguments, path.parent, [self.capture.path], [CONVERT, kind.converter]
+        )
+        self.stage = "convert"
+        with self.context.stage(stage_name, self.target.name) as stage:
+            return path, Converted.model_validate(stage.run(task))
+
+    def _verify(self, path: Path, converted: Converted) -> _Attempt:
+        kind = FORMATS[self.target.format]
+        task = Task(
+            f"{VERIFY}:verify",
+            {
+                "path": str(path),
+                "format_name": kind.name,
+                "capture": str(self.capture.path),
+                "calibrated": converted.calibrated,
+            },
+            write=self.work / "verify",
+            read=[path.parent, self.capture.index_file, self.capture.samples],
+            preload=[VERIFY, kind.runner],
+        )
+        self.stage = "verify"
+        with self.context.stage("verify", self.target.name) as stage:
+            try:
+                measured = Measured.model_validate(stage.run(task))
+            except LimitError:
+                raise
+            except RefusedError as crash:
+                nothing = Verification(
+                    passed=False, psnr_db=None, level="host", inputs="generated", samples=0
+                )
+                measured = Measured(verification=nothing, error=str(crash))
+            limits = self.config.gates_for(self.target)
+            gates = apply_gates(measured, size_of(path), limits, self.capture.read_index().is_classifier)
+            measured.verification.passed = all(gate.passed for gate in gates)
+            stage.failed = not measured.verification.passed
+            if measured.verification.psnr_db is not None:
+                stage.outcome = f"{measured.verification.psnr_db:.1f} dB"
+        return _Attempt(path, converted, measured, gates)
+
+    def place(self, attempt: _Attempt, out: Path) -> TargetResult:
+        verification, converted = attempt.measured.verification, attempt.converted
+        prefix = self.target.name if verification.passed else f"{REJECTED_FOLDER}/{self.target.name}"
+        folder, name = out / prefix, attempt.path.name
+        folder.parent.mkdir(exist_ok=True)
+        shutil.move(attempt.path.parent, folder)
+        with suppress(FileNotFoundError):
+            if any(self.capture.assets.iterdir()):
+                shutil.copytree(self.capture.assets, folder / "assets")
+        beside = {path: digest for path, digest in hash_files(folder).items() if path.split("/")[0] != name}
+        package = Package(
+            target=self.target.name,
+            format=self.target.format,
+            path=f"{prefix}/{name}",
+            sha256=hash_path(folder / name),
+            size_bytes=size_of(folder / name),
+            verification=verification,
+            repairs=converted.repairs,
+            gates=attempt.gates,
+            compression=self.target.compression,
+            methods=attempt.measured.methods,
+            operators=converted.operators,
+            backends=converted.backends,
+            operator_list=f"{prefix}/{OPERATOR_LIST}" if OPERATOR_LIST in beside else None,
+            details=converted.details,
+            files={f"{prefix}/{path}": digest for path, digest in beside.items()},
+            warnings=list(dict.fromkeys(converted.warnings + attempt.measured.warnings)),
+        )
+        missed = "; ".join(gate.message for gate in attempt.gates if not gate.passed)
+        failure = Failure(target=self.target.name, stage="verify", message=missed) if missed else None
+        return TargetResult(package=package, failure=failure)

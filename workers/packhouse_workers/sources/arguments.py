@@ -1,0 +1,80 @@
+"""Turns a callable's signature and example arguments into named tensor inputs."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from packhouse_workers.sources.model import InputSpec, SourceMethod
+from packhouse_workers.tensors import Tensors, distinct_names
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    required: bool = True
+    positional_only: bool = False
+
+
+def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
+    if isinstance(function, torch.ScriptMethod):
+        arguments = function.schema.arguments[1:]  # type: ignore[attr-defined]
+        return [Parameter(argument.name, not argument.has_default_value()) for argument in arguments]
+    return [
+        Parameter(name, each.default is each.empty, each.kind is each.POSITIONAL_ONLY)
+        for name, each in inspect.signature(function).parameters.items()
+        if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]
+
+
+def path_words(path: Sequence[Any]) -> list[str]:
+    """The keys, field names and indices along a pytree path."""
+    return [str(getattr(key, "key", getattr(key, "name", getattr(key, "idx", key)))) for key in path]
+
+
+def method_from_examples(
+    name: str,
+    function: Callable[..., Any],
+    parameters: list[Parameter],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> SourceMethod:
+    """Each tensor among the examples becomes an input. Other values are fixed."""
+    positional = [parameter.name for parameter in parameters[: len(args)]]
+    positional += [f"input_{index}" for index in range(len(positional), len(args))]
+    order = {parameter.name: index for index, parameter in enumerate(parameters)}
+    keywords = sorted(kwargs, key=lambda key: order.get(key, len(order)))
+    arguments = dict(zip(positional, args, strict=True)) | {key: kwargs[key] for key in keywords}
+
+    leaves, structure = pytree.tree_flatten_with_path(arguments)
+    slots = [index for index, (_, leaf) in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+    names = distinct_names("_".join(path_words(leaves[slot][0])) for slot in slots)
+    absent = [parameter for parameter in parameters if parameter.name not in arguments]
+
+    def call(tensors: Tensors) -> Any:
+        values = [leaf for _, leaf in leaves]
+        for slot, input_name in zip(slots, names, strict=True):
+            values[slot] = tensors[input_name]
+        given = pytree.tree_unflatten(values, structure)
+        given |= {each.name: tensors[each.name] for each in absent if each.name in tensors}
+        by_position = positional + [
+            each.name for each in absent if each.positional_only and each.name in given
+        ]
+        ordered = [given.pop(key) for key in by_position]
+        return function(*ordered, **given)
+
+    examples = (leaves[slot][1].detach().contiguous() for slot in slots)
+    inputs = [
+        InputSpec(input_name, example.dtype, list(example.shape), example=example)
+        for input_name, example in zip(names, examples, strict=True)
+    ]
+    return SourceMethod(
+        name,
+        call,
+        inputs + [InputSpec(each.name) for each in absent if each.required],
+        optional=[InputSpec(each.name) for each in absent if not each.required],
+        renamable=True,
+    )

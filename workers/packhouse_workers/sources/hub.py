@@ -1,0 +1,50 @@
+"""Fetches a model's files from the Hugging Face hub. Runs in the parent, as children have no network."""
+
+import os
+import shutil
+from pathlib import Path, PurePosixPath
+
+from packhouse_shared.errors import InputError, MachineError
+
+# Configs, tokenizers and preprocessors. Code and pickles are never fetched.
+_WANTED_SUFFIXES = (".json", ".txt", ".model", ".jinja")
+
+
+def _is_wanted(name: str) -> bool:
+    is_weights = name.endswith(".safetensors") and name.startswith(("model.safetensors", "model-"))
+    return is_weights or (name.endswith(_WANTED_SUFFIXES) and len(PurePosixPath(name).parts) <= 2)
+
+
+def fetch(model_id: str, revision: str | None, into: Path) -> str:
+    """Lays the model's files out in `into`, and returns the commit that they came from."""
+    import httpx
+    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
+
+    disable_progress_bars()
+    patterns = ["model.safetensors", "model-*.safetensors", *(f"*{suffix}" for suffix in _WANTED_SUFFIXES)]
+    try:
+        snapshot = Path(snapshot_download(model_id, revision=revision, allow_patterns=patterns))
+    except errors.RevisionNotFoundError:
+        raise InputError(f"source.revision: {model_id} has no revision {revision!r}") from None
+    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError, httpx.HTTPError, OSError) as error:
+        status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
+        if isinstance(error, errors.RepositoryNotFoundError) or status in (401, 403, 404):
+            raise InputError(
+                f"source.huggingface: {model_id!r} is neither a folder nor a model that the hub gives out; "
+                "check the spelling, or set HF_TOKEN for a private one"
+            ) from None
+        raise MachineError(f"can't fetch {model_id} from the hub: {str(error).splitlines()[0]}") from None
+    except errors.HFValidationError as error:
+        raise InputError(f"source.huggingface: {error}") from None
+
+    # The cache is a web of links among every user's models; a child is shown this model alone.
+    for file in snapshot.rglob("*"):
+        name = file.relative_to(snapshot).as_posix()
+        if file.is_file() and _is_wanted(name):
+            (into / name).parent.mkdir(parents=True, exist_ok=True)
+            try:
+                os.link(file.resolve(), into / name)
+            except OSError:
+                shutil.copyfile(file, into / name)
+    return snapshot.name

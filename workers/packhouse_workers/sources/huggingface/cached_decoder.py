@@ -1,0 +1,104 @@
+"""A causal language model whose keys and values are the package's state."""
+
+import inspect
+from typing import Any
+
+import torch
+import transformers
+
+from packhouse_shared.config.inputs import largest
+from packhouse_shared.errors import InputError
+from packhouse_shared.interface import admits
+from packhouse_workers.sources.huggingface.inputs import token_input
+from packhouse_workers.sources.model import InputSpec, SourceMethod, SourceModel, Steps
+from packhouse_workers.tensors import Tensors
+
+_PROMPT_STEPS = 4
+_GREEDY_STEPS = 8
+
+
+class _FixedCache(transformers.DynamicCache):  # type: ignore[misc]
+    """Writes each layer's new keys and values into the decoder's buffers, at the given positions."""
+
+    def __init__(self, decoder: "CachedDecoder", positions: torch.Tensor) -> None:
+        super().__init__()
+        self._decoder = decoder
+        slots = torch.arange(decoder.length)
+        # A product with a one-hot matrix needs no scatter, which the Neural Engine lacks.
+        self._placement = (slots[:, None] == positions[None, :]).float()
+        self._kept = 1 - self._placement.sum(-1, keepdim=True)
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, layer: int, *_: Any, **__: Any) -> Any:
+        return self._write(f"keys_{layer}", keys), self._write(f"values_{layer}", values)
+
+    def _write(self, name: str, new: torch.Tensor) -> torch.Tensor:
+        buffer = self._decoder.get_buffer(name)
+        updated = buffer * self._kept + self._placement @ new
+        buffer.copy_(updated)
+        return updated
+
+
+class CachedDecoder(torch.nn.Module):
+    def __init__(self, model: Any, length: int) -> None:
+        super().__init__()
+        self.model = model
+        self.length = length
+        accepted = inspect.signature(model.forward).parameters
+        self._cache_argument = "cache" if "cache" in accepted else "past_key_values"
+        probe = transformers.DynamicCache()
+        with torch.no_grad():
+            model(
+                input_ids=torch.zeros(1, 1, dtype=torch.int64),
+                use_cache=True,
+                **{self._cache_argument: probe},
+            )
+        for index, layer in enumerate(probe.layers):
+            for name, seen in (("keys", layer.keys), ("values", layer.values)):
+                self.register_buffer(f"{name}_{index}", torch.zeros(1, seen.shape[1], length, seen.shape[3]))
+
+    def forward(self, input_ids: torch.Tensor, cache_position: torch.Tensor) -> Tensors:
+        hidden = torch.arange(self.length)[None, :] > cache_position[:, None]
+        result = self.model(
+            input_ids=input_ids,
+            attention_mask=(hidden.float() * torch.finfo(torch.float32).min)[None, None],
+            position_ids=cache_position[None],
+            use_cache=True,
+            return_dict=True,
+            **{self._cache_argument: _FixedCache(self, cache_position)},
+        )
+        return {"logits": result.logits}
+
+
+def cached_decoder(model: Any, length: int) -> SourceModel:
+    if model.config.is_encoder_decoder or not model.can_generate():
+        raise InputError(f"source.kv_cache: {type(model).__name__} is not a causal language model")
+    positions = getattr(model.config, "max_position_embeddings", length)
+    if length > positions:
+        raise InputError(f"source.kv_cache: the model has only {positions} positions")
+    decoder = CachedDecoder(model, length).eval()
+    tokens = token_input("input_ids", model.config, 1)
+    tokens.free_axes = (1,)
+
+    def episode(inputs: list[InputSpec], generator: torch.Generator) -> Steps:
+        """A random prompt, then greedy decoding. The true logits come from the whole text, with no cache."""
+        dimension = (inputs[0].shape or [1, 1])[1]
+        sizes = [size for size in range(1, min(largest(dimension), length) + 1) if admits(dimension, size)]
+        if not sizes:
+            raise InputError(f"inputs.input_ids.shape: longer than the cache of {length} tokens")
+        plan = [sizes[len(sizes) // 2], sizes[-1], *[sizes[0]] * (_PROMPT_STEPS - 2 + _GREEDY_STEPS)]
+        text = torch.zeros(1, 0, dtype=torch.int64)
+        logits = torch.empty(0)
+        for step, size in enumerate(plan):
+            start = text.shape[1]
+            if start + size > length:
+                continue
+            new = torch.randint(model.config.get_text_config().vocab_size, (1, size), generator=generator)
+            if step >= _PROMPT_STEPS:
+                new[:, 0] = logits[:, -1].argmax(-1)
+            text = torch.cat([text, new], dim=1)
+            logits = model(input_ids=text, use_cache=False).logits[:, start:]
+            yield {"input_ids": new, "cache_position": torch.arange(start, start + size)}, [logits]
+
+    position = InputSpec("cache_position", torch.int64, [1], range=(0, length - 1), follows=("input_ids", 1))
+    method = SourceMethod("forward", lambda tensors: decoder(**tensors), [tokens, position], episode=episode)
+    return SourceModel(decoder, [method])

@@ -1,0 +1,100 @@
+"""Infers a model's inputs from its config and its preprocessor's."""
+
+import inspect
+from typing import Any
+
+import torch
+
+from packhouse_workers.sources.arguments import parameters_of
+from packhouse_workers.sources.model import InputSpec
+from packhouse_workers.tensors import Tensors
+
+_TOKENS = 128
+_IMAGE_SIDE = 224
+_AUDIO_RATE = 16_000
+_AUDIO_FRAMES = 200
+
+
+def run_for_tensors(model: Any, tensors: Tensors) -> Tensors:
+    """The model's result without its caches."""
+    options = {"use_cache": False} if "use_cache" in inspect.signature(model.forward).parameters else {}
+    result = model(**tensors, **options, return_dict=True)
+    return {name: value for name, value in result.items() if isinstance(value, torch.Tensor)}
+
+
+def token_input(name: str, settings: Any, length: int, sequence: str = "") -> InputSpec:
+    text = settings.get_text_config()
+    # Some models spend the first two positions on padding.
+    positions = getattr(text, "max_position_embeddings", None) or getattr(text, "max_target_positions", None)
+    if positions and positions > 0 and positions - 2 < length:
+        length = max(positions - 2, 1)
+    padding = getattr(text, "pad_token_id", None)
+    return InputSpec(
+        name,
+        torch.int64,
+        [1, length],
+        role="tokens",
+        range=(0, text.vocab_size - 1),
+        padding_value=padding if isinstance(padding, int) and 0 <= padding < text.vocab_size else 0,
+        sequence=sequence,
+        free_axes=(0, 1),
+    )
+
+
+def _picture_size(settings: Any, preprocessor: dict[str, Any]) -> list[int]:
+    cropped = preprocessor.get("do_center_crop", True) and preprocessor.get("crop_size")
+    size = cropped or preprocessor.get("size") or getattr(settings, "image_size", None) or _IMAGE_SIDE
+    if isinstance(size, dict):
+        side = size.get("shortest_edge", _IMAGE_SIDE)
+        return [size.get("height", side), size.get("width", side)]
+    return list(size) if isinstance(size, list | tuple) else [size, size]
+
+
+def _main_input(name: str, settings: Any, preprocessor: dict[str, Any]) -> InputSpec:
+    if name == "input_ids":
+        return token_input(name, settings, _TOKENS)
+    if name == "pixel_values":
+        vision = getattr(settings, "vision_config", None) or getattr(settings, "encoder", settings)
+        frames = [vision.num_frames] if getattr(vision, "num_frames", None) else []
+        shape = [1, *frames, getattr(vision, "num_channels", 3), *_picture_size(vision, preprocessor)]
+        free = (0, len(shape) - 2, len(shape) - 1)
+        return InputSpec(name, torch.float32, [*shape], role="picture", free_axes=free)
+    bins = getattr(settings, "num_mel_bins", None)
+    if name == "input_values" and bins:
+        return InputSpec(name, torch.float32, [1, settings.max_length, bins], free_axes=(0,))
+    if name == "input_values":
+        return InputSpec(
+            name, torch.float32, [1, preprocessor.get("sampling_rate", _AUDIO_RATE)], free_axes=(0, 1)
+        )
+    if name == "input_features" and bins and hasattr(settings, "max_source_positions"):
+        # The encoder halves the frames, and takes no other length.
+        frames_taken = 2 * settings.max_source_positions
+        return InputSpec(name, torch.float32, [1, bins, frames_taken], range=(-1, 1), free_axes=(0,))
+    features = getattr(settings, "feature_projection_input_dim", preprocessor.get("feature_size"))
+    if name == "input_features" and features:
+        return InputSpec(name, torch.float32, [1, _AUDIO_FRAMES, features], free_axes=(0, 1))
+    return InputSpec(name)
+
+
+def infer_inputs(model: Any, preprocessor: dict[str, Any]) -> tuple[list[InputSpec], list[InputSpec]]:
+    """The inputs that the model gets by default, and those that a config may add."""
+    accepted = [parameter.name for parameter in parameters_of(model.forward)]
+    names = [model.main_input_name]
+    if hasattr(model.config, "vision_config") and {"input_ids", "pixel_values"} <= set(accepted):
+        names = ["input_ids", "pixel_values"]
+    inputs = [_main_input(name, model.config, preprocessor) for name in names]
+    main = inputs[0]
+
+    def beside_main(name: str, **details: Any) -> InputSpec:
+        return InputSpec(name, torch.int64, list(main.shape or ()), free_axes=main.free_axes, **details)
+
+    known: dict[str, InputSpec] = {}
+    if main.shape and len(main.shape) == 2:
+        kinds = getattr(model.config, "type_vocab_size", None) or 1
+        known["attention_mask"] = beside_main("attention_mask", role="mask")
+        known["token_type_ids"] = beside_main("token_type_ids", role="tokens", range=(0, kinds - 1))
+    masked = main.role == "tokens" or preprocessor.get("return_attention_mask")
+    if masked and "attention_mask" in accepted and "attention_mask" in known:
+        inputs.insert(1, known["attention_mask"])
+    given = {spec.name for spec in inputs}
+    return inputs, [known.get(name) or InputSpec(name) for name in accepted if name not in given]

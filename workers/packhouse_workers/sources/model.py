@@ -1,0 +1,63 @@
+"""A loaded model, whatever it came from: named methods over named tensors."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from packhouse_shared.config import Image
+from packhouse_shared.interface import Dimension
+from packhouse_workers.tensors import Tensors
+
+# What an input means, which decides how valid values are generated.
+Role = Literal["values", "tokens", "mask", "picture"]
+
+
+@dataclass
+class InputSpec:
+    name: str
+    dtype: torch.dtype | None = None
+    shape: list[Dimension] | None = None
+    role: Role = "values"
+    range: tuple[float, float] | None = None
+    example: torch.Tensor | None = None
+    padding_value: int = 0
+    # Inputs of one sequence share its length and its padding.
+    sequence: str = ""
+    # Axes whose default size is only a guess, so that the config or the samples may choose another.
+    free_axes: tuple[int, ...] = ()
+    # The input and axis that a vector's length follows.
+    follows: tuple[str, int] | None = None
+    image: Image | None = None
+
+
+Steps = Iterator[tuple[Tensors, list[torch.Tensor]]]
+
+
+@dataclass
+class SourceMethod:
+    name: str
+    call: Callable[[Tensors], Any]
+    inputs: list[InputSpec]
+    # Inputs that are passed only if the config or the samples name them.
+    optional: list[InputSpec] = field(default_factory=list)
+    # Where arguments have no meaningful names, the config's names replace them in order.
+    renamable: bool = False
+    # For a stateful method whose steps depend on each other: one run of inputs with their true outputs.
+    episode: Callable[[list[InputSpec], torch.Generator], Steps] | None = None
+    # For inputs that only make sense as another method's results: completes a generated sample.
+    complete: Callable[[Tensors, torch.Generator], Tensors] | None = None
+
+
+@dataclass
+class SourceModel:
+    module: torch.nn.Module
+    methods: list[SourceMethod]
+    is_classifier: bool = False
+    labels: list[str] = field(default_factory=list)
+    assets: list[Path] = field(default_factory=list)
+    # Set where the source is itself a TorchScript file.
+    script: Path | None = None
+    warnings: list[str] = field(default_factory=list)
