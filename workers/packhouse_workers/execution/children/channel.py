@@ -1,7 +1,9 @@
 """What a child tells its parent: one JSON pair `[kind, value]` a line, which the parent doesn't trust."""
 
 import json
+import os
 import re
+import socket
 import threading
 from collections.abc import Callable
 from typing import Any, BinaryIO
@@ -25,6 +27,13 @@ _pipe: BinaryIO | None = None
 def connect() -> None:
     global _pipe
     _pipe = open(CHANNEL_FD, "wb")  # noqa: SIM115  (open until the process ends)
+
+
+def hand_over(fd: int) -> None:
+    """Moves a descriptor to the parent, which takes one only with the first message."""
+    with socket.socket(fileno=os.dup(CHANNEL_FD)) as line:
+        socket.send_fds(line, [b" "], [fd])
+    os.close(fd)
 
 
 def send(kind: str, value: Any = None) -> None:

@@ -46,7 +46,7 @@ def _settle(order: Order) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
 
     if order.isolated:
-        sandbox.enter(Path(order.write), [Path(path) for path in order.read])
+        channel.hand_over(sandbox.enter(Path(order.write), [Path(path) for path in order.read]))
     for name in order.preload:
         importlib.import_module(name)
 

@@ -44,7 +44,8 @@ def _drop_capabilities() -> None:
     linux.call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
 
 
-def enter(write: Path, read: Sequence[Path]) -> None:
+def enter(write: Path, read: Sequence[Path]) -> int:
+    """Returns the filter's listener, which must leave this process before any untrusted code runs."""
     if sys.platform != "linux" or platform.machine() not in seccomp.ARCHITECTURES:
         raise MachineError("the sandbox needs Linux on x86_64 or aarch64")
     try:
@@ -60,4 +61,4 @@ def enter(write: Path, read: Sequence[Path]) -> None:
     readable = [*map(Path, _SYSTEM), *_installation(), *read]
     landlock.restrict(readable, [write, Path(os.devnull)], scope_signals=scoped)
     _drop_capabilities()
-    seccomp.restrict(guard_signals=not scoped)
+    return seccomp.restrict(guard_signals=not scoped)

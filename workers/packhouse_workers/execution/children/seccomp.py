@@ -34,12 +34,12 @@ NUMBERS: dict[str, tuple[int, int | None]] = {
     "setsid": (112, 157), "setxattr": (188, 5), "shmat": (30, 196), "shmctl": (31, 195), "shmget": (29, 194),
     "socket": (41, 198), "socketpair": (53, 199), "syslog": (103, 116), "tgkill": (234, 131),
     "tkill": (200, 130), "unshare": (272, 97), "userfaultfd": (323, 282), "utime": (132, None),
-    "utimensat": (280, 88), "utimes": (235, None),
+    "utimensat": (280, 88), "utimes": (235, None), "seccomp": (317, 277),
 }
 _DENIED = (
     "socket", "bind", "connect", "io_uring_setup", "io_uring_enter", "io_uring_register",
     "ptrace", "process_vm_readv", "process_vm_writev", "pidfd_getfd", "perf_event_open", "bpf", "syslog",
-    "add_key", "request_key", "keyctl", "unshare", "setns", "userfaultfd",
+    "add_key", "request_key", "keyctl", "unshare", "setns", "userfaultfd", "seccomp",
     "inotify_add_watch", "fanotify_init", "mq_open", "mq_unlink", "msgctl", "msgget", "msgrcv", "msgsnd",
     "semctl", "semget", "semop", "semtimedop", "shmat", "shmctl", "shmget",
     "memfd_create", "memfd_secret",  # memory that RSS doesn't show
@@ -51,7 +51,7 @@ _UNSUPPORTED = (
 )
 # A filter can't see paths, and copying a file calls these: they succeed and change nothing.
 _IGNORED = (
-    "chmod", "fchmod", "fchmodat", "chown", "fchown", "lchown", "fchownat",
+    "chmod", "fchmodat", "chown", "fchown", "lchown", "fchownat",
     "utime", "utimes", "futimesat", "utimensat", "setpriority", "ioprio_set",
     "sched_setattr", "sched_setparam", "sched_setscheduler",
 )
@@ -62,7 +62,8 @@ _NEW_NAMESPACES = 0x7E020000
 _SOCK_STREAM, _F_SETOWN, _F_SETOWN_EX, _F_SETLEASE = 1, 8, 15, 1024
 
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
-_ALLOW, _ERRNO, _KILL = 0x7FFF0000, 0x00050000, 0x80000000
+_ALLOW, _NOTIFY, _ERRNO, _KILL = 0x7FFF0000, 0x7FC00000, 0x00050000, 0x80000000
+_SET_FILTER, _NEW_LISTENER = 1, 8
 _DENY = _ERRNO | errno.EPERM
 _WORD = 0xFFFFFFFF
 
@@ -84,6 +85,7 @@ def _rules(*, guard_signals: bool) -> dict[str, Code]:
     rules |= {name: [_step(_RETURN, _ERRNO | errno.ENOTSUP)] for name in _UNSUPPORTED}
     rules |= {name: [_step(_RETURN, _ERRNO)] for name in _IGNORED}
     rules |= {
+        "fchmod": [_step(_RETURN, _NOTIFY)],  # see modes.py
         "clone3": [_step(_RETURN, _ERRNO | errno.ENOSYS)],  # its flags are behind a pointer
         "clone": _by_argument(0, [0], _ALLOW, _DENY, mask=_NEW_NAMESPACES),
         # asyncio needs a pair; a datagram pair could send to any named socket.
@@ -102,9 +104,13 @@ def _rules(*, guard_signals: bool) -> dict[str, Code]:
     return rules
 
 
-def restrict(*, guard_signals: bool) -> None:
-    """`guard_signals` lets the process signal only itself, for kernels whose Landlock can't scope them."""
+def restrict(*, guard_signals: bool) -> int:
+    """Returns the descriptor on which calls to `fchmod` wait for an answer.
+
+    `guard_signals` lets the process signal only itself, for kernels whose Landlock can't scope them.
+    """
     machine = platform.machine()
+    column = list(ARCHITECTURES).index(machine)
     code = [
         _step(_LOAD, 4),
         _step(_IF_EQUAL, ARCHITECTURES[machine], 1),
@@ -114,8 +120,9 @@ def restrict(*, guard_signals: bool) -> None:
         _step(_RETURN, _ERRNO | errno.ENOSYS),
     ]
     for name, rule in _rules(guard_signals=guard_signals).items():
-        if (number := NUMBERS[name][list(ARCHITECTURES).index(machine)]) is not None:
+        if (number := NUMBERS[name][column]) is not None:
             code += [_step(_IF_EQUAL, number, 0, len(rule)), *rule]
     code.append(_step(_RETURN, _ALLOW))
     program = ctypes.create_string_buffer(b"".join(code))
-    linux.prctl(linux.PR_SET_SECCOMP, 2, struct.pack("HP", len(code), ctypes.addressof(program)))
+    header = struct.pack("HP", len(code), ctypes.addressof(program))
+    return linux.call("syscall", NUMBERS["seccomp"][column], _SET_FILTER, _NEW_LISTENER, header)

@@ -10,9 +10,12 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from packhouse_shared.errors import CancelledError, MachineError, RefusedError
+from packhouse_workers.execution.children import modes
 from packhouse_workers.execution.children.channel import Inbox, Log
 from packhouse_workers.execution.children.limits import Limits
 from packhouse_workers.execution.children.task import Order
@@ -21,6 +24,7 @@ from packhouse_workers.execution.children.warm import WarmParent
 _TICK_SECONDS = 0.05
 _IMPORT_SECONDS = 900
 _STOP_SECONDS = 30
+_READ_BYTES = 65536
 
 
 class Lifeline:
@@ -59,6 +63,13 @@ class Lifeline:
                 os.killpg(child, signal.SIGKILL)
 
 
+def _pump(feed: Callable[[bytes], None], fd: int) -> bool:
+    """False at the end of the stream."""
+    data = os.read(fd, _READ_BYTES)
+    feed(data)
+    return bool(data)
+
+
 def supervise(
     warm: WarmParent,
     order: Order,
@@ -71,19 +82,32 @@ def supervise(
     with ExitStack() as stack:
         stack.callback(lifeline.cut)
         selector = stack.enter_context(selectors.DefaultSelector())
-        selector.register(lifeline.ours, selectors.EVENT_READ, lifeline.feed)
+        selector.register(lifeline.ours, selectors.EVENT_READ, partial(_pump, lifeline.feed))
         with ExitStack() as theirs:
             file = theirs.enter_context(tempfile.TemporaryFile(dir=order.scratch))
             file.write(json.dumps(asdict(order)).encode())
             file.seek(0)
             fds = [theirs.enter_context(lifeline.theirs).fileno(), file.fileno()]
-            for feed in (log.feed, inbox.feed):
-                reading, writing = os.pipe()
-                stack.callback(os.close, reading)
-                theirs.callback(os.close, writing)
-                selector.register(reading, selectors.EVENT_READ, feed)
-                fds.append(writing)
-            warm.request(order.preload, fds)
+            output, their_output = os.pipe()
+            stack.callback(os.close, output)
+            theirs.callback(os.close, their_output)
+            selector.register(output, selectors.EVENT_READ, partial(_pump, log.feed))
+            channel, their_channel = socket.socketpair()
+            stack.enter_context(channel)
+
+            def first_message(_: int) -> bool:
+                data, listeners, _, _ = socket.recv_fds(channel, _READ_BYTES, int(order.isolated))
+                for listener in listeners:
+                    stack.callback(os.close, listener)
+                    os.set_inheritable(listener, False)
+                    answer = partial(modes.answer, folder=Path(order.write))
+                    selector.register(listener, selectors.EVENT_READ, answer)
+                selector.modify(channel, selectors.EVENT_READ, partial(_pump, inbox.feed))
+                inbox.feed(data)
+                return bool(data)
+
+            selector.register(channel, selectors.EVENT_READ, first_message)
+            warm.request(order.preload, [*fds, their_output, theirs.enter_context(their_channel).fileno()])
 
         asked = time.monotonic()
         started: float | None = None
@@ -93,9 +117,7 @@ def supervise(
             for line in warm.noise():
                 on_log(line)
             for key, _ in events:
-                if data := os.read(key.fd, 65536):
-                    key.data(data)
-                else:
+                if not key.data(key.fd):
                     selector.unregister(key.fd)
             if cancelled():
                 raise CancelledError("The work was cancelled")
