@@ -52,7 +52,7 @@ _UNSUPPORTED = (
 # A filter can't see paths, and copying a file calls these: they succeed and change nothing.
 _IGNORED = (
     "chmod", "fchmodat", "chown", "fchown", "lchown", "fchownat",
-    "utime", "utimes", "futimesat", "utimensat", "setpriority", "ioprio_set",
+    "utime", "utimes", "futimesat", "setpriority", "ioprio_set",
     "sched_setattr", "sched_setparam", "sched_setscheduler",
 )
 # fmt: on
@@ -84,8 +84,11 @@ def _rules(*, guard_signals: bool) -> dict[str, Code]:
     rules = {name: [_step(_RETURN, _DENY)] for name in _DENIED}
     rules |= {name: [_step(_RETURN, _ERRNO | errno.ENOTSUP)] for name in _UNSUPPORTED}
     rules |= {name: [_step(_RETURN, _ERRNO)] for name in _IGNORED}
+    by_descriptor = [_step(_LOAD, 24), _step(_IF_EQUAL, 0, 0, 1), _step(_RETURN, _ERRNO)]
     rules |= {
         "fchmod": [_step(_RETURN, _NOTIFY)],  # see modes.py
+        # Ignored too, except "now" on a path: told that it worked, `Path.touch` would create nothing.
+        "utimensat": [*by_descriptor, *_by_argument(2, [0], _DENY, _ERRNO)],
         "clone3": [_step(_RETURN, _ERRNO | errno.ENOSYS)],  # its flags are behind a pointer
         "clone": _by_argument(0, [0], _ALLOW, _DENY, mask=_NEW_NAMESPACES),
         # asyncio needs a pair; a datagram pair could send to any named socket.

@@ -54,7 +54,7 @@ class WarmParent:
             with control:
                 process = subprocess.Popen(
                     [sys.executable, "-P", "-m", f"{__package__}.zygote", str(os.getpid()), mode],
-                    stdin=control,
+                    stdin=control.fileno(),
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
                     env=_environment(self._home.name if self._home else None),

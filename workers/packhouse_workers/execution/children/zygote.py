@@ -8,6 +8,7 @@ import gc
 import importlib
 import json
 import os
+import re
 import signal
 import socket
 import sys
@@ -20,6 +21,15 @@ from packhouse_workers.execution.children.channel import CHANNEL_FD
 from packhouse_workers.execution.children.warm import REQUEST_BYTES
 
 
+def _stop_openmp() -> None:
+    """A fork keeps no threads, and OpenMP would wait for ever on a pool that an import had started."""
+    with suppress(OSError), open("/proc/self/maps") as maps:
+        # Wheels bundle their own copies, under names of their own.
+        for library in set(re.findall(r"/.*/libgomp[^/\s]*$", maps.read(), re.MULTILINE)):
+            with suppress(OSError, AttributeError):
+                ctypes.CDLL(library, mode=os.RTLD_NOLOAD).omp_pause_resource_all(2)
+
+
 def _preload(modules: list[str]) -> None:
     missing = [name for name in modules if name not in sys.modules]
     if not missing:
@@ -30,9 +40,7 @@ def _preload(modules: list[str]) -> None:
             importlib.import_module(name)
     gc.freeze()  # or each child's collector would visit, and so copy, every page
     gc.enable()
-    # A fork keeps no threads, and OpenMP would wait for ever on a pool that an import had started.
-    with suppress(OSError, AttributeError):
-        ctypes.CDLL("libgomp.so.1", mode=os.RTLD_NOLOAD).omp_pause_resource_all(2)
+    _stop_openmp()
     child.flush()
 
 
