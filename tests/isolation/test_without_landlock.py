@@ -1,4 +1,4 @@
-"""A seccomp filter on a process of the test's own makes Landlock's calls fail, as they do on older kernels."""
+"""A seccomp filter on a process that the test starts makes Landlock fail, as it does on older kernels."""
 
 import errno
 import json
