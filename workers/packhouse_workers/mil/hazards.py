@@ -19,7 +19,7 @@ Arguments = dict[str, Any]
 class SumWatcher:
     """An observer for `Executor.run`. It may watch many runs, and keeps each operation's largest sum.
 
-    Hardware adds in an order of its own, so a sum counts if its positive or its negative terms pass the range.
+    Hardware adds in its own order, so a sum counts if its positive or its negative terms pass the range.
     """
 
     def __init__(self) -> None:

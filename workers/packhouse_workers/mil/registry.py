@@ -20,9 +20,9 @@ class Call:
     opset: int
     run_block: Callable[[Block, list[Any]], list[Any]]
 
-    def dtype(self, parameter: str) -> str | None:
-        type_ = self.operation.inputs[parameter][0].type
-        return type_.dtype if isinstance(type_, TensorType) else None
+    def declared_shape(self) -> tuple[int | None, ...] | None:
+        type_ = self.operation.outputs[0].type
+        return type_.shape if isinstance(type_, TensorType) else None
 
 
 def _listed(kind: type) -> Callable[[list[Any]], list[Any]]:
@@ -83,8 +83,7 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def operator(function: F) -> F:
-    """A trailing underscore keeps a name such as `abs_` clear of Python's own."""
-    register(function.__name__.rstrip("_"), function)
+    register(function.__name__, function)
     return function
 
 

@@ -63,7 +63,7 @@ class Weights:
             if (_DTYPES.get(code), size) != (type_.dtype, type_.nbytes):
                 raise InputError(
                     f"{place} is damaged or belongs to another model: the weight at byte {blob.offset:,} is "
-                    f"{size:,} bytes of {_DTYPES.get(code, 'an unknown type')}, but the program expects {type_}"
+                    f"{size:,} bytes of {_DTYPES.get(code, 'no known type')}, but the program has {type_}"
                 )
             if start + size > end:
                 raise InputError(f"{place} is truncated: it has {end:,} bytes and needs {start + size:,}")
