@@ -35,7 +35,9 @@ services:
     <<: *packhouse
     build: {context: ., dockerfile: deploy/Dockerfile, target: api}
     command: [serve, --host, 0.0.0.0, --port, "8400"]
-    environment: *fleet
+    environment:
+      <<: *fleet
+      PACKHOUSE_TOKEN: ${PACKHOUSE_ADMIN_TOKEN:?run deploy/make-secrets.sh}
     ports: ["${PACKHOUSE_LISTEN:-127.0.0.1:8400}:8400"]
     healthcheck:
       <<: *health

@@ -5,8 +5,8 @@ image:
   tag: ""
   pullSecrets: []
 
-# Required. The name of a Secret with PACKHOUSE_DATABASE_URL and PACKHOUSE_REDIS_URL and, unless the
-# service account gives access to S3, PACKHOUSE_S3_ACCESS_KEY and PACKHOUSE_S3_SECRET_KEY.
+# Required. The name of a Secret with PACKHOUSE_DATABASE_URL, PACKHOUSE_REDIS_URL, PACKHOUSE_TOKEN and,
+# unless the service account gives access to S3, PACKHOUSE_S3_ACCESS_KEY and PACKHOUSE_S3_SECRET_KEY.
 existingSecret: ""
 # An existing service account.
 serviceAccountName: ""
