@@ -1,5 +1,247 @@
+"""`packhouse ops`: operator lists for selective builds."""
+
+import json
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
+
+from packhouse_shared.errors import InputError
+
+if TYPE_CHECKING:
+    from packhouse_shared.operators.needs import Needs
+
+ops = typer.Typer(help="Operator lists: what models need, and what apps link.", no_args_is_help=True)
+
+
+class Mode(StrEnum):
+    safe = "safe"
+    static = "static"
+    traced = "traced"
+
+
+class Runtime(StrEnum):
+    coreml = "coreml"
+    executorch = "executorch"
+    lite = "lite"
+
+
+Files = Annotated[
+    list[Path],
+    typer.Argument(
+        help="Packages, manifests or operator lists. @FILE reads paths from FILE.", show_default=False
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Out = Annotated[Path, typer.Option(help="The folder to write to.", show_default=False)]
+Dependencies = Annotated[
+    str | None,
+    typer.Option(help="A dependency graph from PyTorch's code analyzer, or `none`. Default: built in."),
+]
+ModeOption = Annotated[Mode, typer.Option(help="What a .ptl brings besides its roots.", case_sensitive=False)]
 
 
 def register(app: typer.Typer) -> None:
-    pass
+    app.add_typer(ops, name="ops")
+
+
+def _print_json(data: Any) -> None:
+    print(json.dumps(data, indent=2, default=vars))
+
+
+def _note(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def _read(paths: list[Path], *, hashed: bool = False) -> list["Needs"]:
+    from packhouse_shared.operators.sources import read_needs, with_hash
+    from packhouse_shared.text import read_text
+
+    expanded = []
+    for path in paths:
+        if str(path).startswith("@") and not path.exists():
+            lines = read_text(Path(str(path)[1:])).split("\n")
+            expanded += [Path(line.strip()) for line in lines if line.strip()]
+        else:
+            expanded.append(path)
+    if paths and not expanded:
+        raise InputError(f"{paths[0]} names no files")
+    return [with_hash(needs, path) if hashed else needs for path in expanded for needs in read_needs(path)]
+
+
+@ops.command("list")
+def list_operators(file: Path, as_json: Json = False) -> None:
+    """Print the operators that a runtime must register to load a file."""
+    from packhouse_shared.operators.sources import read_needs
+
+    models = read_needs(file)
+    names = sorted(
+        {name for each in models for name in (each.listed.operators if each.listed else each.operators)}
+    )
+    if as_json and len(models) == 1:
+        _print_json(models[0].to_json() | {"operators": names})
+    elif as_json:
+        _print_json({"operators": names, "packages": [each.to_json() for each in models]})
+    else:
+        print("".join(f"{name}\n" for name in names), end="")
+        if backends := sorted({name for each in models for name in each.backends}):
+            _note(f"backends to link: {', '.join(backends)}")
+    if any(each.listed and each.listed.include_all_operators for each in models):
+        _note("this list selects every operator")
+
+
+@ops.command()
+def library(
+    rules: Annotated[Path, typer.Argument(help="pt_operator_library rules, as YAML or a BUCK file.")],
+    out: Out,
+    name: Annotated[str | None, typer.Option(help="The rule to build. Default: the one on top.")] = None,
+    models: Annotated[
+        list[Path] | None, typer.Option(help="Where `model:` is looked up. Repeatable.")
+    ] = None,
+    dependencies: Dependencies = None,
+) -> None:
+    """Write the model_operators.yaml of a pt_operator_library rule."""
+    from packhouse_shared.operators.graph import load_graph
+    from packhouse_shared.operators.library import Libraries
+    from packhouse_shared.operators.writing import write_if_changed
+
+    libraries = Libraries(rules, _read(models or [], hashed=True), load_graph(dependencies))
+    path = out / "model_operators.yaml"
+    changed = write_if_changed(path, libraries.model_operators(name))
+    for warning in libraries.warnings:
+        _note(f"warning: {warning}")
+    print(f"{'wrote' if changed else 'unchanged'} {path}")
+
+
+@ops.command()
+def merge(
+    files: Files,
+    out: Out,
+    mode: ModeOption = Mode.safe,
+    dependencies: Dependencies = None,
+    prune: Annotated[bool, typer.Option("--prune", help="Drop what no model needs any more.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write the lists, header and build snippets of an app with these models."""
+    from packhouse_shared.operators.app import app_files, earlier_selection, select, settle
+    from packhouse_shared.operators.graph import load_graph
+    from packhouse_shared.operators.writing import write_files
+
+    models = _read(files, hashed=True)
+    needed = select(models, load_graph(dependencies), mode.value)
+    settings = {"mode": mode.value, "dependencies": Path(dependencies or "built in").name}
+    linked = settle(needed, None if prune else earlier_selection(out, models, **settings))
+    changed = write_files(out, app_files(linked, models, **settings))
+    unused = needed.additions(linked)
+    if as_json:
+        operators = sorted(linked.whole.operators)
+        _print_json(
+            {"operators": operators, "backends": linked.backends, "changed": changed, "unused": unused}
+        )
+    else:
+        for name, written in changed.items():
+            print(f"{'wrote' if written else 'unchanged'} {out / name}")
+    if unused:
+        _note(
+            f"kept {len(unused)} entries that no model needs now, so that nothing rebuilds; --prune drops them"
+        )
+    lite = [model for model in models if model.format == "lite"]
+    if mode is Mode.traced and any(model.trace and model.trace.traced_on == "worker" for model in lite):
+        _note("warning: these traces were made on a worker, and a phone may run other operators")
+
+
+@ops.command()
+def diff(
+    old: Annotated[Path, typer.Argument(help="A list, a package, or a folder from `ops merge`.")],
+    new: Files,
+    mode: ModeOption = Mode.safe,
+    dependencies: Dependencies = None,
+    exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit 1 if anything is added.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show what NEW adds to OLD, and what of OLD it doesn't need."""
+    from packhouse_shared.operators.app import compare
+    from packhouse_shared.operators.graph import load_graph
+
+    added, removed = compare(_read([old]), _read(new), load_graph(dependencies), mode.value)
+    if as_json:
+        _print_json({"added": added, "removed": removed})
+    else:
+        lines = [*(f"+ {item}" for item in added), *(f"- {item}" for item in removed)]
+        print("\n".join(lines) or "no difference")
+    if exit_code and added:
+        raise typer.Exit(1)
+
+
+@ops.command()
+def why(operator: str, files: Files, dependencies: Dependencies = None, as_json: Json = False) -> None:
+    """Show which models need an operator, and the chain of calls that leads to it. Exits 1 if none does."""
+    from packhouse_shared.operators import why as reasons
+    from packhouse_shared.operators.graph import load_graph
+    from packhouse_shared.operators.names import declared_operators, nearest, qualified
+
+    operator = qualified(operator.strip())
+    found = reasons.why(operator, _read(files), load_graph(dependencies))
+    if as_json:
+        _print_json({"operator": operator, "reasons": found})
+    else:
+        print("".join(f"{each.model}: {' -> '.join(each.chain)} ({each.how})\n" for each in found), end="")
+    if not found:
+        near = [] if operator in declared_operators() else nearest(operator[:100], declared_operators())
+        _note(f"no model needs {operator}" + (f"; did you mean {' or '.join(near)}?" if near else ""))
+        raise typer.Exit(1)
+
+
+@ops.command()
+def check(
+    files: Files,
+    against: Annotated[
+        Path | None, typer.Option(help="The operator list that the app was built with.")
+    ] = None,
+    runtime: Annotated[Runtime | None, typer.Option("--format", help="The app's runtime.")] = None,
+    runtime_version: Annotated[str | None, typer.Option(help="Its ExecuTorch or PyTorch release.")] = None,
+    backends: Annotated[str | None, typer.Option(help="The backends it links, between commas.")] = None,
+    min_os: Annotated[str | None, typer.Option(help="The oldest system it runs on, such as ios16.")] = None,
+    builds: Annotated[Path | None, typer.Option(help="Or a YAML file of several app builds.")] = None,
+    junit: Annotated[
+        Path | None, typer.Option(help="Write a JUnit report, with a test for each package.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Say whether an app build can load these packages. Exits 1 if anything is missing."""
+    from packhouse_shared.operators.app import read_linked
+    from packhouse_shared.operators.check import AppBuild, check_all
+
+    described = any(each is not None for each in (against, runtime, runtime_version, backends, min_os))
+    if described == bool(builds):
+        raise InputError(
+            "describe one app build with --against and its other options, or several with --builds"
+        )
+    if builds:
+        from packhouse_shared.operators.builds import read_builds
+
+        app_builds = read_builds(builds)
+    else:
+        name = runtime.value if runtime else None
+        linked = read_linked(against, name) if against else None
+        names = None if backends is None else backends.replace(",", " ").split()
+        app_builds = [AppBuild(str(against or "the app"), name, runtime_version, linked, names, min_os)]
+    packages = _read(files)
+    verdicts = [verdict for build in app_builds for verdict in check_all(packages, build)]
+    passed = all(verdict.loads for verdict in verdicts)
+    if junit:
+        from packhouse_shared.operators.junit import junit_report
+        from packhouse_shared.operators.writing import write_if_changed
+
+        write_if_changed(junit, junit_report(verdicts))
+    if as_json:
+        _print_json({"passed": passed, "verdicts": verdicts})
+    else:
+        for verdict in verdicts:
+            print(f"{verdict.title} {'loads in' if verdict.loads else 'does NOT load in'} {verdict.build}")
+            for line in (*(f"missing {item}" for item in verdict.missing), *verdict.notes):
+                print(f"  {line}")
+    if not passed:
+        raise typer.Exit(1)

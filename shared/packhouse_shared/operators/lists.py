@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from packhouse_shared.readers.scalar_types import SCALAR_TYPES
+
 # An operator's flags are bits, so that merging is `|`.
 ROOT = 1
 TRAINING = 2
@@ -22,6 +24,19 @@ Sets = Mapping[str, frozenset[str]]
 def base_name(operator: str) -> str:
     """`aten::add` for `aten::add.Tensor`."""
     return operator.partition(".")[0]
+
+
+def key_dtypes(keys: Iterable[str]) -> frozenset[str] | None:
+    """The dtypes that an ExecuTorch kernel is compiled for, given its keys; None is all of them."""
+    codes = set()
+    for key in keys:
+        if "/" not in key:
+            return None
+        codes |= {int(tensor.partition(";")[0]) for tensor in key.partition("/")[2].split("|")}
+    return (
+        frozenset(SCALAR_TYPES[code].name if code in SCALAR_TYPES else f"type {code}" for code in codes)
+        or None
+    )
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """Writes lists as sorted, stable YAML, and leaves a file alone when it would not change."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from packhouse_shared.errors import InputError
 from packhouse_shared.operators.lists import FLAG_KEYS, OperatorList
 
 
@@ -19,8 +21,7 @@ def to_yaml(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, default_flow_style=False, width=100_000, allow_unicode=True)
 
 
-def list_data(selection: OperatorList, operator_debug_info: Sequence[str] = ()) -> dict[str, Any]:
-    provenance = {"debug_info": list(operator_debug_info)} if operator_debug_info else {}
+def list_data(selection: OperatorList) -> dict[str, Any]:
     return {
         "build_features": sorted(selection.build_features),
         "custom_classes": sorted(selection.custom_classes),
@@ -29,7 +30,7 @@ def list_data(selection: OperatorList, operator_debug_info: Sequence[str] = ()) 
         "include_all_operators": selection.include_all_operators,
         "kernel_metadata": {tag: sorted(dtypes) for tag, dtypes in selection.kernel_metadata.items()},
         "operators": {
-            name: {key: bool(flags & bit) for key, bit in FLAG_KEYS.items()} | provenance
+            name: {key: bool(flags & bit) for key, bit in FLAG_KEYS.items()}
             for name, flags in selection.operators.items()
         },
     }
@@ -44,13 +45,16 @@ def write_if_changed(path: Path, text: str) -> bool:
     data = text.encode()
     if path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data:
         return False
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         partial.write_bytes(data)
         partial.replace(path)
+    except (FileExistsError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
+        raise InputError(f"{path} can't be written: {str(error.strerror).lower()}") from None
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
     return True
 
 

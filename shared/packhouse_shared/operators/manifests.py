@@ -1,0 +1,44 @@
+"""Adds what only a build's manifest knows about a package: its model, version and exporter."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from packhouse_shared.errors import InputError
+from packhouse_shared.hashing import hash_path
+from packhouse_shared.manifest import Manifest, Package
+from packhouse_shared.operators.needs import Needs
+from packhouse_shared.operators.sources import read_package, with_hash
+
+
+def package_needs(manifest: Manifest, package: Package, folder: Path) -> Needs:
+    """`folder` is the one that holds the manifest."""
+    path = folder / package.path
+    if not path.resolve().is_relative_to(folder.resolve()):
+        raise InputError(f"the manifest names {package.path}, which is outside its folder")
+    needs = with_hash(read_package(path), path)
+    if hash_path(path) != package.sha256:
+        raise InputError(f"{path} is not the file that its manifest describes: the hash differs")
+    return named(needs, manifest, package)
+
+
+def named(needs: Needs, manifest: Manifest, package: Package) -> Needs:
+    exporter = manifest.tools.get("executorch") if needs.format == "executorch" else None
+    return replace(
+        needs, name=manifest.name, version=manifest.version, asset=package.path, exporter_version=exporter
+    )
+
+
+def read_manifest_needs(path: Path, text: str) -> list[Needs]:
+    """Of the packages that passed: no other may ship."""
+    try:
+        manifest = Manifest.model_validate_json(text)
+    except ValidationError as error:
+        detail = error.errors()[0]
+        place = ".".join(map(str, detail["loc"]))
+        raise InputError(f"{path}: not a packhouse manifest: {place}: {detail['msg']}") from None
+    passed = [package for package in manifest.packages if package.verification.passed]
+    if not passed:
+        raise InputError(f"{path}: no package of this build passed")
+    return [package_needs(manifest, package, path.parent) for package in passed]

@@ -1,0 +1,100 @@
+"""What one model asks of a runtime."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from packhouse_shared.errors import InputError
+from packhouse_shared.operators.lists import OperatorList
+from packhouse_shared.operators.names import IDENTIFIER, KERNEL_KEY, KERNEL_TAG, OPERATOR, check_names
+
+Format = Literal["coreml", "executorch", "lite"]
+
+# A .ptl that packhouse made keeps its `Trace` as JSON in an extra file of this name.
+TRACE_KEY = "packhouse_trace"
+TRACED_BACKENDS = ("CPU", "QuantizedCPU", "SparseCPU")
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What PyTorch's dispatcher was seen to run."""
+
+    # By backend.
+    operators: dict[str, list[str]]
+    # The dtypes of each kernel tag. None where the tracer couldn't see them, which selects them all.
+    kernel_dtypes: dict[str, list[str]] | None = None
+    build_features: list[str] = field(default_factory=list)
+    # "worker" says that a phone may dispatch otherwise.
+    traced_on: str | None = None
+
+    def __post_init__(self) -> None:
+        check_names(self.operators, IDENTIFIER, "a backend")
+        check_names(self.all_operators, OPERATOR, "an operator")
+        check_names(self.build_features, IDENTIFIER, "a build feature")
+        for tag, dtypes in (self.kernel_dtypes or {}).items():
+            check_names([tag], KERNEL_TAG, "a kernel tag")
+            check_names(dtypes, IDENTIFIER, "a dtype")
+
+    @property
+    def all_operators(self) -> set[str]:
+        return {name for names in self.operators.values() for name in names}
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "Trace":
+        try:
+            data = json.loads(text)
+            return cls(
+                data["operators"], data["kernel_dtypes"], data["build_features"], str(data["traced_on"])
+            )
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            raise InputError(f"its {TRACE_KEY} record is damaged") from None
+
+
+@dataclass(frozen=True)
+class Needs:
+    format: Format
+    name: str
+    # The root operators: those that the file itself calls.
+    operators: list[str]
+    version: str | None = None
+    # The file's name, and its MD5 as PyTorch's tools record it.
+    asset: str | None = None
+    md5: str | None = None
+    backends: list[str] = field(default_factory=list)
+
+    # ExecuTorch. A .pte doesn't say which release wrote it; its manifest does.
+    kernel_keys: dict[str, list[str]] = field(default_factory=dict)
+    exporter_version: str | None = None
+
+    # PyTorch Mobile.
+    bytecode_version: int | None = None
+    operator_version: int | None = None
+    custom_classes: list[str] = field(default_factory=list)
+    trace: Trace | None = None
+    train: bool = False
+
+    # Core ML, alone or as ExecuTorch's backend: the oldest system that has the program's opset, as `ios17`.
+    min_os: str | None = None
+
+    # Where the source was a finished list, not a model: that list, which is merged as it is.
+    listed: OperatorList | None = None
+
+    def __post_init__(self) -> None:
+        if self.listed is None:
+            check_names(self.operators, IDENTIFIER if self.format == "coreml" else OPERATOR, "an operator")
+            check_names(self.kernel_keys, OPERATOR, "an operator")
+            check_names(
+                (key for keys in self.kernel_keys.values() for key in keys), KERNEL_KEY, "a kernel key"
+            )
+        check_names(self.backends, IDENTIFIER, "a backend")
+        check_names(self.custom_classes, IDENTIFIER, "a custom class")
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}@{self.version}" if self.version else self.name
+
+    def to_json(self) -> dict[str, Any]:
+        """Leaves out what doesn't apply, but for `operators`."""
+        data: Mapping[str, Any] = vars(self) | {"trace": self.trace and vars(self.trace), "listed": None}
+        return {key: value for key, value in data.items() if value or key == "operators"}

@@ -1,0 +1,142 @@
+"""Reads the needs of any file: a package, a build's manifest or an operator list. Nothing in it is run."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from packhouse_shared.errors import InputError
+from packhouse_shared.operators.lists import OperatorList
+from packhouse_shared.operators.needs import TRACE_KEY, Format, Needs, Trace
+
+# Readers are imported as they are wanted: for one file, start-up is most of the time.
+
+SELECTED = "selected_operators.yaml"
+
+_COREML_SUFFIXES = (".mlpackage", ".mlmodelc", ".mlmodel", ".mil")
+# Core ML's specification versions, which ExecuTorch's backend records.
+_COREML_TARGETS = {b"6": "ios15", b"7": "ios16", b"8": "ios17", b"9": "ios18", b"10": "ios26"}
+
+
+def read_needs(path: Path) -> list[Needs]:
+    """One entry for each package, each model of a model config, and each runtime that a list serves."""
+    if path.is_dir() and path.suffix.lower() not in _COREML_SUFFIXES:
+        path = next((path / name for name in ("manifest.json", SELECTED) if (path / name).is_file()), path)
+    if _package_format(path):
+        return [read_package(path)]
+    from packhouse_shared.operators.reading import MAX_LIST_BYTES, parse_lists
+    from packhouse_shared.text import read_text
+
+    text = read_text(path, MAX_LIST_BYTES)
+    if text.startswith("{") and '"schema_version"' in text and '"packages"' in text:
+        from packhouse_shared.operators.manifests import read_manifest_needs
+
+        return read_manifest_needs(path, text)
+    parsed = parse_lists(text, str(path))
+    if isinstance(parsed, list):
+        return parsed
+    return [
+        Needs(runtime, path.stem, part.roots, asset=path.name, listed=part)
+        for runtime, part in _by_runtime(parsed)
+    ]
+
+
+def read_package(path: Path) -> Needs:
+    package_format = _package_format(path)
+    if package_format is None:
+        raise InputError(f"{path}: not a .pte, a .ptl or a Core ML package")
+    return {"executorch": _pte, "lite": _ptl, "coreml": _coreml}[package_format](path)
+
+
+def with_hash(needs: Needs, path: Path) -> Needs:
+    if needs.listed or needs.md5 or needs.asset != path.name or not path.is_file():
+        return needs
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False))
+    return replace(needs, md5=digest.hexdigest())
+
+
+def _package_format(path: Path) -> Format | None:
+    suffix = path.suffix.lower()
+    if path.is_dir() or suffix in _COREML_SUFFIXES:
+        return "coreml"
+    try:
+        with path.open("rb") as file:
+            head = file.read(8)
+    except OSError as error:
+        raise InputError(f"{path}: {(error.strerror or str(error)).lower()}") from None
+    if head.startswith(b"PK\x03\x04"):
+        return "coreml" if suffix == ".zip" else "lite"
+    if b"\0" in head[:4] and head[4:6] in (b"ET", b"BP", b"FT", b"PT"):
+        return "lite" if head[4:6] == b"PT" else "executorch"
+    by_suffix: dict[str, Format] = {".pte": "executorch", ".bpte": "executorch", ".ptl": "lite"}
+    return by_suffix.get(suffix)
+
+
+def _by_runtime(listed: OperatorList) -> list[tuple[Format, OperatorList]]:
+    """A list doesn't say whom it is for. ExecuTorch's operators have kernel keys, or in old lists an `out`."""
+    keys = listed.et_kernel_metadata
+    if not keys:
+        outs = sum(name.endswith((".out", "_out")) for name in listed.operators)
+        return [("executorch" if 2 * outs > len(listed.operators) else "lite", listed)]
+    if listed.operators.keys() <= keys.keys():
+        return [("executorch", listed)]
+    keyed = {name: flags for name, flags in listed.operators.items() if name in keys}
+    others = {name: flags for name, flags in listed.operators.items() if name not in keys}
+    return [
+        (
+            "executorch",
+            OperatorList(keyed, et_kernel_metadata=keys, include_all_operators=listed.include_all_operators),
+        ),
+        ("lite", replace(listed, operators=others, et_kernel_metadata={})),
+    ]
+
+
+def _pte(path: Path) -> Needs:
+    from packhouse_shared.readers.pte_program import read_pte
+
+    program = read_pte(path)
+    keys = program.operators
+    targets = (each.compile_specs.get("min_deployment_target", b"") for each in program.delegates)
+    with _blaming(path):
+        return Needs(
+            format="executorch",
+            name=path.stem,
+            asset=path.name,
+            operators=list(keys),
+            kernel_keys=keys,
+            backends=program.backends,
+            min_os=max((_COREML_TARGETS[each] for each in targets if each in _COREML_TARGETS), default=None),
+        )
+
+
+def _ptl(path: Path) -> Needs:
+    from packhouse_shared.readers.ptl_module import read_ptl
+
+    module = read_ptl(path)
+    trace = module.extra_files.get(TRACE_KEY)
+    with _blaming(path):
+        return Needs(
+            format="lite",
+            name=path.stem,
+            asset=path.name,
+            operators=sorted(module.operators),
+            backends=module.backends,
+            bytecode_version=module.bytecode_version,
+            operator_version=module.operator_version,
+            custom_classes=sorted(module.custom_classes),
+            trace=Trace.from_json(trace) if trace else None,
+        )
+
+
+def _coreml(path: Path) -> Needs:
+    raise InputError(f"{path}: Core ML has no operator list")
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
