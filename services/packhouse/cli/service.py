@@ -1,5 +1,56 @@
+"""Commands that run the service."""
+
+from typing import Annotated
+
 import typer
+
+from packhouse.cli import admin, builds, extras
+from packhouse.cli.admin import Data, service_settings
+from packhouse_shared.errors import InputError
+
+
+def serve(
+    port: Annotated[int, typer.Option(min=0, max=65535, envvar="PACKHOUSE_PORT")] = 8400,
+    host: Annotated[
+        str, typer.Option(envvar="PACKHOUSE_HOST", help="Any but loopback needs a token.")
+    ] = "127.0.0.1",
+    data: Data = None,
+) -> None:
+    """Run the API and the web pages, with an embedded worker unless a fleet is configured."""
+    settings = service_settings(data, "serve")
+    if not settings.fleet:
+        from packhouse_shared.settings.worker import WorkerSettings
+
+        extras.require("worker", "serve")
+        WorkerSettings()  # A wrong value would otherwise stop only the worker.
+    from packhouse.api.server import serve
+
+    serve(settings, host, port)
+
+
+def worker(
+    queues: Annotated[
+        str,
+        typer.Option(envvar="PACKHOUSE_QUEUES", help="Of capture, coreml, executorch, lite. By default all."),
+    ] = "",
+    data: Data = None,
+) -> None:
+    """Run a fleet's Celery worker, which does one job at a time."""
+    extras.require("worker", "worker")
+    settings = service_settings(data, "worker")
+    if not settings.fleet:
+        raise InputError(
+            "a worker joins a fleet: set PACKHOUSE_DATABASE_URL, PACKHOUSE_REDIS_URL and PACKHOUSE_S3_BUCKET. "
+            "Without them, `packhouse serve` has a worker of its own"
+        )
+    from packhouse_shared.records.queue import QUEUES
+    from packhouse_workers.execution.fleet import work
+
+    work(settings, admin.choose([queues], QUEUES, "queue") or QUEUES)
 
 
 def register(app: typer.Typer) -> None:
-    pass
+    app.command()(serve)
+    app.command()(worker)
+    builds.register(app)
+    admin.register(app)

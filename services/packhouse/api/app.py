@@ -1,0 +1,31 @@
+"""Puts the routes, limits and error handling together."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+
+from packhouse.api import problems
+from packhouse.api.limits import Limits
+from packhouse.api.routers import routers
+from packhouse.api.service import Service
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        if self.openapi_schema is None:
+            problems.describe(super().openapi())
+        return super().openapi()
+
+
+def create_app(service: Service) -> FastAPI:
+    # FastAPI's own documentation pages load scripts from other sites.
+    app = _Api(
+        title="packhouse", version=version("packhouse"), docs_url=None, redoc_url=None, redirect_slashes=False
+    )
+    app.state.service = service
+    app.add_middleware(Limits, max_bytes=service.settings.max_body_size)
+    problems.install(app)
+    for router in routers():
+        app.include_router(router)
+    return app

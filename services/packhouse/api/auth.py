@@ -1,0 +1,33 @@
+"""Route parameters that give the caller, once their token is found to have a scope."""
+
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request, Security
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer, SecurityScopes
+
+from packhouse_shared.records.access import Caller, Scope
+
+_BEARER = HTTPBearer(auto_error=False, scheme_name="token", description="Made with `packhouse token create`.")
+
+
+def require(caller: Caller, scope: Scope, purpose: str = "this") -> None:
+    if not caller.may(scope):
+        raise HTTPException(403, f"{purpose} needs a token with the {scope} scope")
+
+
+def _caller(
+    request: Request,
+    needed: SecurityScopes,
+    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)],
+) -> Caller:
+    caller: Caller = request.app.state.service.gate.admit(request, bearer.credentials if bearer else None)
+    for scope in needed.scopes:
+        require(caller, Scope(scope))
+    return caller
+
+
+Reader = Annotated[Caller, Security(_caller, scopes=[Scope.READ])]
+Builder = Annotated[Caller, Security(_caller, scopes=[Scope.BUILD])]
+Runner = Annotated[Caller, Security(_caller, scopes=[Scope.RUNNER])]
+Releaser = Annotated[Caller, Security(_caller, scopes=[Scope.RELEASE])]
+Admin = Annotated[Caller, Security(_caller, scopes=[Scope.ADMIN])]

@@ -1,0 +1,17 @@
+"""Every group of routes."""
+
+from importlib import import_module
+
+from fastapi import APIRouter
+
+# Each module has a `router`, which carries its own prefix.
+_MODULES = (
+    "packhouse.api.blobs",
+    "packhouse.api.builds",
+    "packhouse.api.streams",
+    "packhouse.api.health",
+)
+
+
+def routers() -> list[APIRouter]:
+    return [import_module(name).router for name in _MODULES]

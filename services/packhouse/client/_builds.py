@@ -1,0 +1,134 @@
+"""Builds, from submission to download."""
+
+import secrets
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from packhouse.client._files import Files
+from packhouse_shared import outdir, rest
+from packhouse_shared.config import LoadedConfig, bundle
+from packhouse_shared.config.targets import MANIFEST_FILE
+from packhouse_shared.errors import InputError, MachineError
+from packhouse_shared.events import Event
+
+_REOPEN_SECONDS = 0.2
+
+
+def _address(build_id: str) -> str:
+    if not build_id.isalnum():
+        raise InputError(f"{build_id!r} is not a build's id")
+    return f"/v1/builds/{build_id}"
+
+
+class Client(Files):
+    def submit(
+        self,
+        config: dict[str, Any],
+        files: Mapping[str, str] | None = None,
+        priority: rest.Priority = rest.Priority.NORMAL,
+    ) -> rest.Build:
+        """`files` gives the hash of each uploaded file, by the path that the config uses."""
+        body = {"config": config, "files": dict(files or {}), "priority": priority}
+        headers = {"Idempotency-Key": secrets.token_hex(16)}
+        return self.call(rest.Build, "POST", "/v1/builds", json=body, headers=headers)
+
+    def submit_config(
+        self, loaded: LoadedConfig, priority: rest.Priority = rest.Priority.NORMAL
+    ) -> rest.Build:
+        """Uploads the files that the config names, then submits it."""
+        bundled = bundle(loaded)
+        if len(bundled.files) > rest.MAX_FILES:
+            raise InputError(
+                f"the config names {len(bundled.files):,} files; the limit is {rest.MAX_FILES:,}"
+            )
+        return self.submit(
+            bundled.config, {name: self.upload(file) for name, file in bundled.files.items()}, priority
+        )
+
+    def build(self, build_id: str) -> rest.Build:
+        return self.call(rest.Build, "GET", _address(build_id))
+
+    def builds(self, status: str | None = None, name: str | None = None) -> Iterator[rest.BuildSummary]:
+        """Newest first."""
+        query = {key: value for key, value in {"status": status, "name": name}.items() if value}
+        while True:
+            page = self.call(rest.Page[rest.BuildSummary], "GET", "/v1/builds", params=query)
+            yield from page.items
+            if page.next_cursor is None:
+                return
+            query["cursor"] = page.next_cursor
+
+    def cancel(self, build_id: str) -> rest.Build:
+        return self.call(rest.Build, "POST", f"{_address(build_id)}/cancel")
+
+    def jobs(self, build_id: str) -> list[rest.Job]:
+        return self.call(rest.Page[rest.Job], "GET", f"{_address(build_id)}/jobs").items
+
+    def logs(self, build_id: str, after: int = 0) -> list[str]:
+        return self.request("GET", f"{_address(build_id)}/logs", params={"after": after}).text.split("\n")[
+            :-1
+        ]
+
+    def artifacts(self, build_id: str) -> list[rest.Artifact]:
+        return self.call(rest.Page[rest.Artifact], "GET", f"{_address(build_id)}/artifacts").items
+
+    def wait(self, build_id: str, on_event: Callable[[Event], None] = lambda _: None) -> rest.Build:
+        """Reports each event once, however often the connection breaks."""
+        seen = 0
+        ended = False
+
+        def listen() -> None:
+            nonlocal seen, ended
+            heard = False
+            try:
+                with self.stream("GET", f"{_address(build_id)}/events", params={"after": seen}) as response:
+                    for fields in _server_events(response.iter_bytes()):
+                        heard = True
+                        if fields.get("event") == "end":
+                            ended = True
+                        elif "id" in fields:
+                            on_event(Event.model_validate_json(fields["data"]))
+                            seen = int(fields["id"])
+            except httpx.RequestError:
+                # A stream that spoke ended the last outage, so this one gets a full wait of its own.
+                if not heard:
+                    raise
+
+        while True:
+            self.persist(listen)
+            if ended:
+                return self.build(build_id)
+            time.sleep(_REOPEN_SECONDS)
+
+    def download(self, build_id: str, out: Path) -> None:
+        """Leaves `out` as `packhouse build` would, or untouched if anything fails to arrive."""
+        artifacts = self.artifacts(build_id)
+        if all(artifact.path != MANIFEST_FILE for artifact in artifacts):
+            raise InputError(f"build {build_id} has no manifest: it is {self.build(build_id).status}")
+        outdir.prepare(out)
+        with tempfile.TemporaryDirectory(prefix=".download-", dir=out) as folder:
+            for artifact in artifacts:
+                name = PurePosixPath(artifact.path)
+                if name.is_absolute() or ".." in name.parts or "\\" in artifact.path:
+                    raise MachineError(
+                        f"the server named a file outside the output folder: {artifact.path!r}"
+                    )
+                address = f"{_address(build_id)}/artifacts/{quote(artifact.path)}"
+                self.fetch(address, artifact.sha256, Path(folder, name), artifact.url)
+            outdir.publish(Path(folder), out)
+
+
+def _server_events(chunks: Iterator[bytes]) -> Iterator[dict[str, str]]:
+    """Splits on newlines alone, as a message may hold Unicode's other line breaks."""
+    pending = b""
+    for chunk in chunks:
+        *whole, pending = (pending + chunk).split(b"\n\n")
+        for event in whole:
+            lines = (line.partition(": ") for line in event.decode().split("\n"))
+            yield {name: value for name, _, value in lines}

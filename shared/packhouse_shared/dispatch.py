@@ -1,0 +1,99 @@
+"""Wakes workers.
+
+A message is a ticket that says only "this queue has work". The worker that gets one claims the best job from
+the records, so order, limits and retries don't depend on the broker, a spare ticket does no harm, and a lost
+one is replaced by the reconciler.
+"""
+
+import threading
+from collections.abc import Iterable, Mapping
+from queue import SimpleQueue
+from typing import Any, Protocol
+
+from packhouse_shared.errors import MachineError
+from packhouse_shared.logs import log
+from packhouse_shared.settings.service import ServiceSettings
+
+TASK = "packhouse.work"
+
+
+class Dispatcher(Protocol):
+    def wake(self, queues: Iterable[str]) -> None:
+        """One ticket for each. Never blocks and never fails."""
+
+    def top_up(self, startable: Mapping[str, int]) -> None:
+        """Sees to it that each queue has a ticket for every job that could start."""
+
+    def check(self) -> None:
+        """Raises MachineError if workers can't be reached."""
+
+
+def celery_app(settings: ServiceSettings) -> Any:
+    from celery import Celery
+
+    assert settings.redis_url
+    app = Celery("packhouse", broker=settings.redis_url.get_secret_value(), set_as_current=False)
+    app.conf.update(
+        accept_content=["json"],
+        task_ignore_result=True,
+        task_publish_retry=False,
+        worker_prefetch_multiplier=1,
+        worker_enable_remote_control=False,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_transport_options={
+            "socket_connect_timeout": 3,
+            "socket_timeout": 10,
+            "socket_keepalive": True,
+        },
+    )
+    return app
+
+
+class CeleryDispatcher:
+    """Publishes from a thread of its own, so that a request never waits for Redis."""
+
+    def __init__(self, settings: ServiceSettings) -> None:
+        import redis
+
+        assert settings.redis_url
+        self.app = celery_app(settings)
+        self._redis = redis.Redis.from_url(
+            settings.redis_url.get_secret_value(), socket_connect_timeout=2, socket_timeout=2
+        )
+        self._outbox: SimpleQueue[str] = SimpleQueue()
+        threading.Thread(target=self._publish, name="dispatch", daemon=True).start()
+
+    def wake(self, queues: Iterable[str]) -> None:
+        for queue in queues:
+            self._outbox.put(queue)
+
+    def top_up(self, startable: Mapping[str, int]) -> None:
+        if self._outbox.empty():
+            for queue, jobs in startable.items():
+                self.wake([queue] * (jobs - self._ask("LLEN", queue)))
+
+    def check(self) -> None:
+        self._ask("PING")
+
+    def _ask(self, *command: str) -> int:
+        import redis
+
+        try:
+            return int(self._redis.execute_command(*command))  # type: ignore[no-untyped-call]
+        except redis.RedisError as error:
+            raise MachineError(f"the broker is unavailable: {type(error).__name__}") from error
+
+    def _publish(self) -> None:
+        while True:
+            queue = self._outbox.get()
+            try:
+                with self.app.connection_for_write(transport_options={"max_retries": 0}) as connection:
+                    producer = self.app.amqp.Producer(connection)
+                    while True:
+                        self.app.send_task(TASK, (queue,), queue=queue, producer=producer)
+                        queue = self._outbox.get()
+            except Exception as error:
+                log.warning("tickets left to the reconciler", error=type(error).__name__)
+                while not self._outbox.empty():
+                    self._outbox.get()

@@ -1,0 +1,56 @@
+"""Makes the queue agree with the records. It runs in every API process and worker; any one is enough."""
+
+import threading
+import time
+
+from packhouse_shared.dispatch import Dispatcher
+from packhouse_shared.errors import MachineError
+from packhouse_shared.logs import log
+from packhouse_shared.records import jobs, queue
+from packhouse_shared.records.database import Database
+from packhouse_shared.settings.service import ServiceSettings
+
+_INTERVAL_SECONDS = 1.0
+
+
+def start(
+    settings: ServiceSettings, database: Database, dispatcher: Dispatcher, stop: threading.Event
+) -> None:
+    arguments = (settings, database, dispatcher, stop)
+    threading.Thread(target=_run, args=arguments, name="reconciler", daemon=True).start()
+
+
+def _run(
+    settings: ServiceSettings, database: Database, dispatcher: Dispatcher, stop: threading.Event
+) -> None:
+    # While the database is away nobody can renew a lease, so live workers get a moment to do so afterwards.
+    respite = settings.lease_seconds / 3
+    expire_from = time.monotonic() + respite
+    trouble = None
+    while not stop.wait(_INTERVAL_SECONDS):
+        startable = None
+        try:
+            if time.monotonic() >= expire_from:
+                recover(settings, database)
+            with database.read() as connection:
+                startable = queue.startable(connection, settings.project_job_limit)
+            dispatcher.top_up(startable)
+            trouble = None
+        except MachineError as error:
+            if startable is None:
+                expire_from = time.monotonic() + respite
+            if error.message != trouble:
+                log.warning("can't reconcile", error=error.message)
+            trouble = error.message
+        except Exception:
+            log.exception("can't reconcile")
+
+
+def recover(settings: ServiceSettings, database: Database, *, no_workers: bool = False) -> None:
+    """Takes jobs back from lost workers, and ends those that no worker came for."""
+    with database.read() as connection:
+        overdue = jobs.overdue(connection, settings, no_workers)
+    for job in overdue:
+        with database.write() as connection:
+            if jobs.expire(connection, settings, job, no_workers):
+                log.warning("job overdue", build_id=job.build_id, target=job.target, was=job.status)

@@ -1,0 +1,144 @@
+"""Which job runs next: by priority, then the longest expected, within each project's limit."""
+
+import hashlib
+import json
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Double, Row, bindparam, func, insert, select
+
+from packhouse_shared.config import BuildConfig
+from packhouse_shared.config.targets import TARGET_TYPES
+from packhouse_shared.records.blobs import CAPTURE
+from packhouse_shared.records.database import NOW, is_postgres
+from packhouse_shared.records.tables import jobs, projects
+from packhouse_shared.rest import Priority
+
+CAPTURE_QUEUE = "capture"
+# A worker says which of these it can do.
+QUEUES = (CAPTURE_QUEUE, *TARGET_TYPES)
+
+# A job goes ahead of those submitted up to this many times its extra length before it. So long jobs go first,
+# and a short one still can't wait for ever.
+_HEAD_START = 10
+# Until a model has been built once.
+_USUAL_SECONDS = {"executorch": 40.0, "coreml": 15.0}
+_OTHER_SECONDS = 10.0
+_CLAIM_LOCK = 0x7061636B02
+
+
+def fingerprint(*parts: Any) -> str:
+    # Keys keep their order, which has meaning in a config's inputs.
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def tier(priority: Priority) -> int:
+    return -list(Priority).index(priority)
+
+
+_LAST_SECONDS = (
+    select(jobs.c.seconds)
+    .where(jobs.c.likeness == bindparam("alike"), jobs.c.seconds.is_not(None))
+    .order_by(jobs.c.finished_at.desc())
+    .limit(1)
+    .scalar_subquery()
+)
+_ENQUEUE = insert(jobs).values(
+    status="queued",
+    attempt=0,
+    faults=0,
+    reused=False,
+    queued_at=NOW,
+    due_at=NOW,
+    likeness=bindparam("alike"),
+    rank=bindparam("submitted", type_=Double)
+    - _HEAD_START * func.coalesce(_LAST_SECONDS, bindparam("usual", type_=Double)),
+)
+
+
+def enqueue(
+    connection: Connection, build: Row[Any], config: BuildConfig, numbers: Sequence[int]
+) -> list[str]:
+    """Adds these jobs of a build, and gives the queue of each."""
+    rows = []
+    for number in numbers:
+        target = None if number == CAPTURE else config.targets[number - 1]
+        queue = target.format if target else CAPTURE_QUEUE
+        options = target and target.model_dump(mode="json", exclude={"name", "gates"})
+        rows.append(
+            {
+                "build_id": build.id,
+                "number": number,
+                "project": build.project,
+                "target": target and target.name,
+                "queue": queue,
+                "tier": tier(Priority(build.priority)),
+                "alike": fingerprint(build.project, config.name, options),
+                "submitted": build.created_at,
+                "usual": _USUAL_SECONDS.get(queue, _OTHER_SECONDS),
+            }
+        )
+    connection.execute(_ENQUEUE, rows)
+    return [row["queue"] for row in rows]
+
+
+def _can_start() -> ColumnElement[bool]:
+    running = jobs.alias("running")
+    full = (
+        select(projects.c.name)
+        .join(running, running.c.project == projects.c.name)
+        .where(running.c.status == "running")
+        .group_by(projects.c.name, projects.c.job_limit)
+        .having(func.count() >= func.coalesce(projects.c.job_limit, bindparam("job_limit")))
+    )
+    return (jobs.c.status == "queued") & (jobs.c.due_at <= NOW) & jobs.c.project.not_in(full)
+
+
+_NEXT = (
+    select(jobs.c.build_id, jobs.c.number)
+    .where(_can_start(), jobs.c.queue.in_(bindparam("queues", expanding=True)))
+    .order_by(jobs.c.tier, jobs.c.rank)
+    .limit(1)
+)
+_STARTABLE = select(jobs.c.queue, func.count().label("jobs")).where(_can_start()).group_by(jobs.c.queue)
+_IN_PROJECT = jobs.c.project == bindparam("owner")
+_PLACES_LEFT = select(
+    func.coalesce(projects.c.job_limit, bindparam("job_limit"))
+    - select(func.count()).where(_IN_PROJECT, jobs.c.status == "running").scalar_subquery()
+).where(projects.c.name == bindparam("owner"))
+_FIRST_IN_PROJECT = (
+    select(jobs.c.queue)
+    .where(_IN_PROJECT, jobs.c.status == "queued")
+    .order_by(jobs.c.tier, jobs.c.rank)
+    .limit(1)
+)
+_TAKE_TURN = select(func.pg_advisory_xact_lock(_CLAIM_LOCK))
+
+
+def take_turn(connection: Connection) -> None:
+    """Workers choose one at a time, or two could both take a project's last place."""
+    if is_postgres(connection):
+        connection.execute(_TAKE_TURN)
+
+
+def next_job(connection: Connection, queues: Collection[str], job_limit: int) -> Row[Any] | None:
+    return connection.execute(_NEXT, {"queues": list(queues), "job_limit": job_limit}).first()
+
+
+def held_back(connection: Connection, project: str, job_limit: int) -> list[str]:
+    """The queue of the job that may start when one of the project's ends, if its limit was in the way."""
+    if connection.scalar(_PLACES_LEFT, {"owner": project, "job_limit": job_limit}) > 0:
+        return []
+    return list(connection.scalars(_FIRST_IN_PROJECT, {"owner": project}))
+
+
+def startable(connection: Connection, job_limit: int) -> dict[str, int]:
+    """How many jobs of each queue wait for nothing but a worker."""
+    return {row.queue: row.jobs for row in connection.execute(_STARTABLE, {"job_limit": job_limit})}
+
+
+def depths(connection: Connection) -> Sequence[Row[Any]]:
+    age = (NOW - func.min(jobs.c.queued_at)).label("age")
+    query = select(jobs.c.queue, jobs.c.status, func.count().label("jobs"), age)
+    active = query.where(jobs.c.status.in_(("queued", "running")))
+    return connection.execute(active.group_by(jobs.c.queue, jobs.c.status)).all()

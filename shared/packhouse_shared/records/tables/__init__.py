@@ -1,0 +1,18 @@
+"""Every table. Times are seconds since 1970. A change here needs a revision in `migrations/versions`."""
+
+from packhouse_shared.records.tables.access import projects, tokens
+from packhouse_shared.records.tables.base import metadata
+from packhouse_shared.records.tables.builds import blobs, builds, entries, files, jobs, requests, totals
+
+__all__ = [
+    "blobs",
+    "builds",
+    "entries",
+    "files",
+    "jobs",
+    "metadata",
+    "projects",
+    "requests",
+    "tokens",
+    "totals",
+]
