@@ -60,13 +60,21 @@ def list_scatter(ls: TensorList, indices: list[int], value: Tensor) -> TensorLis
     return replace(ls, length=length, items=ls.items | dict(zip(indices, value, strict=True)))
 
 
-@operator
-def list_read(ls: TensorList, index: int) -> Tensor:
-    if index not in ls.items:
-        raise ValueError(f"nothing was written to element {index} of the list")
-    return ls.items[index]
+def _element(ls: TensorList, index: int, declared: tuple[int | None, ...]) -> Tensor:
+    """An element that was never written is zeros."""
+    if not 0 <= index < ls.length:
+        raise ValueError(f"it reads element {index} of a list of {ls.length}")
+    if index in ls.items:
+        return ls.items[index]
+    shape = next((item.shape for item in ls.items.values()), declared)
+    return torch.zeros([1 if size is None else size for size in shape])
 
 
 @operator
-def list_gather(ls: TensorList, indices: list[int]) -> Tensor:
-    return torch.stack([list_read(ls, index) for index in indices])
+def list_read(call: Call, ls: TensorList, index: int) -> Tensor:
+    return _element(ls, index, call.declared_shape() or ())
+
+
+@operator
+def list_gather(call: Call, ls: TensorList, indices: list[int]) -> Tensor:
+    return torch.stack([_element(ls, index, (call.declared_shape() or ())[1:]) for index in indices])

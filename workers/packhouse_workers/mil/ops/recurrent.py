@@ -13,6 +13,8 @@ Memory = tuple[Tensor, ...]
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "sigmoid": torch.sigmoid,
     "tanh": torch.tanh,
+    "scaled_tanh": torch.tanh,
+    "hard_sigmoid": lambda x: (0.2 * x + 0.5).clamp(0, 1),
     "relu": torch.relu,
     "linear": lambda x: x,
 }
@@ -21,14 +23,13 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 def _scan(
     step: Callable[[Tensor, Memory], Memory], inputs: Tensor, memory: Memory, direction: str, sequence: bool
 ) -> Memory:
-    """The outputs, then the last memory, whose first part is the hidden state."""
+    """The outputs in the order of their making, then the last memory, whose first part is the hidden state."""
     backwards = {"forward": False, "reverse": True}[direction]
     outputs = []
     for projected in inputs.flip(0) if backwards else inputs:
         memory = step(projected, memory)
         outputs.append(memory[0])
-    kept = outputs if sequence else outputs[-1:]
-    return torch.stack(kept[::-1] if backwards else kept), *memory
+    return torch.stack(outputs if sequence else outputs[-1:]), *memory
 
 
 @operator
@@ -67,10 +68,12 @@ def gru(
     input_bias, hidden_bias = (input_bias, bias) if reset_after else (bias, None)
 
     def step(projected: Tensor, memory: Memory) -> Memory:
+        (h,) = memory
         x_reset, x_output, x_update = projected.chunk(3, -1)
-        h_reset, h_output, h_update = linear(memory[0], weight_hh, hidden_bias).chunk(3, -1)
-        update = gate(x_update + h_update)
-        return ((1 - update) * squash(x_output + gate(x_reset + h_reset) * h_output) + update * memory[0],)
+        h_reset, h_output, h_update = linear(h, weight_hh, hidden_bias).chunk(3, -1)
+        reset, update = gate(x_reset + h_reset), gate(x_update + h_update)
+        recalled = reset * h_output if reset_after else linear(reset * h, weight_hh.chunk(3)[1])
+        return ((1 - update) * squash(x_output + recalled) + update * h,)
 
     return _scan(step, linear(x, weight_ih, input_bias), (initial_h,), direction, output_sequence)
 
@@ -118,5 +121,5 @@ def lstm(
         raise ValueError("it is bidirectional, but has no weights for the way back")
     first, second = zip(initial_h.chunk(2, -1), initial_c.chunk(2, -1), strict=True)
     forth = run("forward", first, weight_ih, weight_hh, bias, peephole)
-    back = run("reverse", second, weight_ih_back, weight_hh_back, bias_back, peephole_back)
-    return tuple(torch.cat(both, -1) for both in zip(forth, back, strict=True))
+    outputs, *last = run("reverse", second, weight_ih_back, weight_hh_back, bias_back, peephole_back)
+    return tuple(torch.cat(both, -1) for both in zip(forth, (outputs.flip(0), *last), strict=True))

@@ -98,7 +98,9 @@ def resize(
     sampling_mode: str = "DEFAULT",
 ) -> Tensor:
     sizes = [shape[axis] or x.shape[axis] for axis in range(-resized_dims, 0)]
-    return _resized(x, sizes, sampling_mode, nearest=interpolation_mode == "NEAREST_NEIGHBOR")
+    nearest = interpolation_mode == "NEAREST_NEIGHBOR"
+    mode = "UNALIGN_CORNERS" if nearest and sampling_mode == "DEFAULT" else sampling_mode
+    return _resized(x, sizes, mode, nearest=nearest)
 
 
 @operator

@@ -50,7 +50,7 @@ def resample(
         return found.where(inside, padding_value) if padding_mode == "constant" else found
 
     if sampling_mode == "nearest":
-        return pixels(down.round(), across.round())
+        return pixels((down + 0.5).floor(), (across + 0.5).floor())
     top, left = down.floor(), across.floor()
     upper, lower = (
         pixels(row, left).lerp(pixels(row, left + 1), (across - left)[:, None]) for row in (top, top + 1)
