@@ -69,7 +69,8 @@ class ExecuTorchTarget(Target):
 
 
 class LiteTarget(Target):
-    pass
+    # 4 to 7 are for older runtimes, and 9 is a FlatBuffer.
+    bytecode_version: Annotated[int, Field(ge=4, le=9)] = 8
 
 
 TARGET_TYPES: dict[str, type[Target]] = {

@@ -29,6 +29,8 @@ def read_needs(path: Path) -> list[Needs]:
     from packhouse_shared.text import read_text
 
     text = read_text(path, MAX_LIST_BYTES)
+    if "program(1." in text and "func " in text:
+        return [_coreml(path)]
     if text.startswith("{") and '"schema_version"' in text and '"packages"' in text:
         from packhouse_shared.operators.manifests import read_manifest_needs
 
@@ -131,7 +133,25 @@ def _ptl(path: Path) -> Needs:
 
 
 def _coreml(path: Path) -> Needs:
-    raise InputError(f"{path}: Core ML has no operator list")
+    from packhouse_shared.readers.mil import Model
+    from packhouse_shared.readers.mil.containers import read_any_model
+
+    model = read_any_model(path)
+    if not isinstance(model, Model):
+        raise InputError(
+            f"{path}: this Core ML model is older than ML Program, and has no opset or operators"
+        )
+    functions = model.functions.values()
+    with _blaming(path):
+        return Needs(
+            format="coreml",
+            name=path.stem,
+            asset=path.name,
+            operators=sorted(
+                {operation.type for each in functions for operation in each.block.walk()} - {"const"}
+            ),
+            min_os=f"ios{max(each.opset for each in functions)}",
+        )
 
 
 @contextmanager

@@ -38,6 +38,16 @@ def lite_limits(version: str) -> LiteLimits:
     return next(limits for first, limits in _LITE_LIMITS.items() if release(version) >= first)
 
 
+def oldest_lite_release(bytecode_version: int, operator_version: int) -> str | None:
+    """By file format alone: it may still lack an operator."""
+    able = [
+        first
+        for first, limits in _LITE_LIMITS.items()
+        if bytecode_version <= limits.bytecode_version and operator_version <= limits.operator_version
+    ]
+    return ".".join(map(str, min(able))) if able else None
+
+
 def ios_release(system: str) -> int | None:
     """The iOS release with the same Core ML, or None for Android. A bare number is iOS."""
     found = _SYSTEM.fullmatch(re.sub(r"[\s_-]", "", system.lower()))

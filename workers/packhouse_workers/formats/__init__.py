@@ -25,6 +25,7 @@ FORMATS = {
     for each in (
         Format("coreml", ".mlpackage", diagnoses=True),
         Format("executorch", ".pte", diagnoses=True),
+        Format("lite", ".ptl", diagnoses=True),
     )
 }
 

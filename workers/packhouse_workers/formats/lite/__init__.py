@@ -1,0 +1,1 @@
+"""PyTorch Mobile: `.ptl` files for the lite interpreter."""
