@@ -1,6 +1,5 @@
 """Makes a frozen .ptl file, and its operator list."""
 
-import io
 import json
 import keyword
 import re
@@ -9,11 +8,9 @@ from typing import Any
 
 import torch
 import torch.backends.xnnpack
-from torch.jit.mobile import _backport_for_mobile_to_buffer
 from torch.utils.mobile_optimizer import optimize_for_mobile
 
 from packhouse_shared.config.targets import LiteTarget
-from packhouse_shared.errors import Cause, RefusedError
 from packhouse_shared.interface import INTERFACE_KEY, Feature, Interface, Method, Port
 from packhouse_shared.manifest import Repair
 from packhouse_shared.operators.app import select
@@ -23,13 +20,13 @@ from packhouse_shared.operators.versions import oldest_lite_release
 from packhouse_shared.operators.writing import list_text
 from packhouse_workers.formats.lite import int8
 from packhouse_workers.formats.lite.run import LiteRuntime, use_phone_kernels
+from packhouse_workers.formats.lite.saving import NATIVE_BYTECODE, constants_to_attributes, refusal, serialize
 from packhouse_workers.formats.lite.scripting import script_programs
 from packhouse_workers.formats.lite.trace import trace
 from packhouse_workers.formats.package import call
 from packhouse_workers.formats.protocol import OPERATOR_LIST, Conversion, Converted
 from packhouse_workers.tensors import distinct_names
 
-_NATIVE_BYTECODE, _FLATBUFFER_BYTECODE = 8, 9
 _MOST_SAMPLES_TRACED = 16
 _FLOAT_ACTIVATIONS = "float-activations"
 # What the generated TorchScript refers to, and so no argument may be called.
@@ -60,12 +57,14 @@ def convert(job: Conversion) -> Converted:
     elif torch.backends.xnnpack.enabled and "forward" in names:
         module = optimize_for_mobile(module, preserved_methods=names)
         result.details["optimization"] = "optimize_for_mobile"
+    if target.bytecode_version < NATIVE_BYTECODE:
+        constants_to_attributes(module, names)
 
     extra = {INTERFACE_KEY: interface.model_dump_json()}
-    job.path.write_bytes(_serialized(module, target.bytecode_version, extra))
+    job.path.write_bytes(serialize(module, target.bytecode_version, extra))
     # The trace is of the saved file, and travels inside it.
     extra[TRACE_KEY] = json.dumps(asdict(_traced(job)))
-    job.path.write_bytes(_serialized(module, target.bytecode_version, extra))
+    job.path.write_bytes(serialize(module, target.bytecode_version, extra))
 
     needs = read_package(job.path)
     job.path.with_name(OPERATOR_LIST).write_text(list_text(select([needs]).lite))
@@ -106,7 +105,7 @@ def _frozen(module: Any, methods: list[str]) -> Any:
     try:
         return torch.jit.freeze(module, preserved_attrs=[name for name in methods if name != "forward"])
     except RuntimeError as error:
-        raise _refusal("TorchScript can't freeze this model", error) from None
+        raise refusal("TorchScript can't freeze this model", error) from None
 
 
 def _compress(job: Conversion, module: torch.jit.ScriptModule, methods: list[str], result: Converted) -> None:
@@ -117,24 +116,6 @@ def _compress(job: Conversion, module: torch.jit.ScriptModule, methods: list[str
     elif repairing:
         detail = "int8 activations missed the gates, so linear layers keep int8 weights and compute in float"
         result.repairs.append(Repair(name=_FLOAT_ACTIVATIONS, detail=detail, operators=["aten::linear"]))
-
-
-def _serialized(module: Any, version: int, extra: dict[str, str]) -> bytes:
-    try:
-        data: bytes = module._save_to_buffer_for_lite_interpreter(
-            _extra_files=extra, _use_flatbuffer=version == _FLATBUFFER_BYTECODE
-        )
-        if version < _NATIVE_BYTECODE:
-            data = _backport_for_mobile_to_buffer(io.BytesIO(data), version)
-    except RuntimeError as error:
-        raise _refusal(f"the model can't be saved as bytecode {version}", error) from None
-    if not data:
-        raise RefusedError(f"PyTorch can't backport this model to bytecode {version}; choose a later version")
-    return data
-
-
-def _refusal(message: str, error: Exception) -> RefusedError:
-    return RefusedError(message, [Cause(str(error).strip().split("\n")[0][:500])])
 
 
 def _traced(job: Conversion) -> Trace:
@@ -163,9 +144,7 @@ def _report(needs: Needs, target: LiteTarget, result: Converted) -> None:
         "traced_on": needs.trace.traced_on,
         "kernel_dtypes": "all",
     }
-    if target.bytecode_version < _NATIVE_BYTECODE and oldest != oldest_lite_release(
-        needs.bytecode_version, 0
-    ):
+    if target.bytecode_version < NATIVE_BYTECODE and oldest != oldest_lite_release(needs.bytecode_version, 0):
         result.warnings.append(
             f"its operators are of version {needs.operator_version}, so it needs PyTorch Mobile {oldest} or later, "
             "whatever its bytecode"

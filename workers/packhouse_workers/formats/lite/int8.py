@@ -1,10 +1,11 @@
 """Stores the large weights of a frozen module as int8, with a scale for each output channel."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import torch
+
+from packhouse_workers.formats.lite.saving import nodes
 
 # Below this, the scales and the extra operators cost about what is saved.
 _FEWEST_ELEMENTS = 1024
@@ -21,18 +22,10 @@ def quantize(module: torch.jit.ScriptModule, methods: list[str], *, int8_activat
     quantizer = _Quantizer(int8_activations)
     for name in methods:
         graph = module._c._get_method(name).graph
-        for node in list(_nodes(graph)):
+        for node in [node for node in nodes(graph) if node.kind() in _WEIGHT_ARGUMENT]:
             quantizer.rewrite(graph, node)
         torch._C._jit_pass_dce(graph)
     return dict(quantizer.layers)
-
-
-def _nodes(block: Any) -> Iterator[Any]:
-    for node in block.nodes():
-        if node.kind() in _WEIGHT_ARGUMENT:
-            yield node
-        for inner in node.blocks():
-            yield from _nodes(inner)
 
 
 class _Quantizer:
