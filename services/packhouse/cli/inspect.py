@@ -1,5 +1,48 @@
+"""`packhouse inspect` and `packhouse diff`: what is in a package, without running it."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
+
+_KINDS = "an .mlpackage, .mlmodelc or .mlmodel, a zip of one, MIL text, a .pte or a .ptl"
+Package = Annotated[Path, typer.Argument(help=f"The package: {_KINDS}.", show_default=False)]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def register(app: typer.Typer) -> None:
-    pass
+    app.command()(inspect)
+    app.command()(diff)
+
+
+def inspect(file: Package, as_json: Json = False) -> None:
+    """Describe a package: its interface, operators, weights, costs and hazards."""
+    from packhouse_shared.readers.describe import describe
+
+    description = describe(file)
+    if as_json:
+        print(description.model_dump_json(indent=2, serialize_as_any=True))
+    else:
+        from packhouse.cli.inspect_display import print_description
+
+        print_description(description)
+
+
+def diff(
+    a: Package,
+    b: Package,
+    as_json: Json = False,
+    exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit with 1 if they differ.")] = False,
+) -> None:
+    """Compare two packages: their interfaces, operators, costs and weights."""
+    from packhouse_shared.readers.difference import compare
+
+    difference = compare(a, b)
+    if as_json:
+        print(difference.model_dump_json(indent=2))
+    else:
+        from packhouse.cli.inspect_display import print_difference
+
+        print_difference(difference)
+    if exit_code and not difference.same:
+        raise typer.Exit(1)

@@ -22,7 +22,8 @@ def check_runnable(model: Model) -> None:
         for operation in function.block.walk():
             operator = OPERATORS.get(operation.type)
             problem = operator.mismatch(operation) if operator else "the emulator lacks this operator"
-            if not problem and any(map(_exceeds_rank, operation.outputs)):
+            # A weight may have more, as the tables of a palettized convolution do.
+            if not problem and not operation.is_constant and any(map(_exceeds_rank, operation.outputs)):
                 problem = f"its result has more than the {MAX_RANK} dimensions that Core ML allows"
             if problem:
                 places.setdefault((operation.type, problem), []).append(operation.name)

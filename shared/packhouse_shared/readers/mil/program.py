@@ -20,6 +20,11 @@ BITS = {
 }  # fmt: skip
 
 
+def ios_version(core_ml_version: int) -> int:
+    """Core ML 5 came with iOS 15, and after iOS 18 came iOS 26."""
+    return core_ml_version + (10 if core_ml_version < 9 else 17)
+
+
 def is_float(dtype: str) -> bool:
     return dtype.startswith(("fp", "bf"))
 

@@ -19,6 +19,7 @@ from packhouse_shared.readers.mil.program import (
     TensorType,
     Type,
     Variable,
+    ios_version,
     is_float,
     make_operation,
 )
@@ -53,7 +54,7 @@ def _function(name: str, function: Message) -> Definition:
     if not version or block is None:
         raise DamagedError(f"the function {name!r} has no body for its opset {opset[:40]!r}")
     inputs = [_variable(named) for named in function.messages(1)]
-    return Definition(int(version[1]) + 10, _block(block, inputs, Scope()))
+    return Definition(ios_version(int(version[1])), _block(block, inputs, Scope()))
 
 
 def _block(block: Message, inputs: list[Variable], scope: Scope) -> Block:

@@ -24,6 +24,7 @@ from packhouse_shared.readers.mil.program import (
     TensorType,
     Type,
     Variable,
+    ios_version,
     make_operation,
 )
 
@@ -130,7 +131,7 @@ class _Parser:
         attributes = {key: value.data for key, value in self._attributes().items()}
         block = self._block(inputs, Scope())
         self._accept(";")
-        return Definition(int(opset[1] or int(opset[2]) + 10), block, attributes)
+        return Definition(int(opset[1] or ios_version(int(opset[2]))), block, attributes)
 
     def _block(self, inputs: list[Variable], scope: Scope) -> Block:
         scope.define(inputs)

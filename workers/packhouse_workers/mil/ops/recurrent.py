@@ -23,7 +23,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 def _scan(
     step: Callable[[Tensor, Memory], Memory], inputs: Tensor, memory: Memory, direction: str, sequence: bool
 ) -> Memory:
-    """The outputs in the order of their making, then the last memory, whose first part is the hidden state."""
+    """The outputs in the order of their making, then the last memory, which starts with the hidden state."""
     backwards = {"forward": False, "reverse": True}[direction]
     outputs = []
     for projected in inputs.flip(0) if backwards else inputs:
