@@ -16,10 +16,18 @@ def _blob(client):
     return {"sha256": sha256}
 
 
+def _benchmark(client):
+    log = "Operator: aten.relu.default\ncnt: 1, ((T([4], f32),), {})"
+    benchmark = client.request("POST", "/v1/benchmarks", json={"logs": {"model.txt": log}}).json()
+    runner = client.request("POST", "/v1/runners", json={"name": "idle", "devices": []}).json()
+    return {"benchmark_id": benchmark["id"], "runner_id": runner["id"]}
+
+
 # Each makes things in the client's project, and gives the values of the parameters that name them.
 SEEDS = [
     _build,
     _blob,
+    _benchmark,
 ]
 
 

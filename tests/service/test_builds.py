@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -199,10 +200,8 @@ def test_probes_metrics_and_logs(service, client):
         return sum(s.value for f in families for s in f.samples if s.name == name and s.labels == labels)
 
     assert [service.http().get(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
-    wait_for(
-        lambda: not any(sample("packhouse_jobs_running", queue=q) for q in ("capture", "coreml", "lite")),
-        "calm",
-    )
+    busy = re.compile(r"^packhouse_(jobs_running|queue_depth)\S* [1-9]", re.MULTILINE)
+    wait_for(lambda: not busy.search(service.http().get("/metrics").text), "earlier builds to end")
     measures = [
         ("packhouse_builds_total", {"status": "succeeded"}),
         ("packhouse_cache_lookups_total", {"result": "hit"}),

@@ -69,7 +69,7 @@ def serve(settings: ServiceSettings, host: str, port: int) -> None:
             schema.migrate(database)
         if gate.is_open() and not is_loopback(host):
             raise InputError(
-                f"to listen on {host}, first set PACKHOUSE_TOKEN or make a token with `packhouse token create`"
+                f"to listen on {host}, first set PACKHOUSE_TOKEN or run `packhouse token create`"
             )
         listener = stack.enter_context(_listen(host, port))
         dispatcher: Dispatcher

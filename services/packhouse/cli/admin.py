@@ -1,4 +1,4 @@
-"""An operator's commands. They work on the records and the store directly, with the service's own settings."""
+"""An operator's commands. They use the records and the store directly, with the service's settings."""
 
 import math
 import re

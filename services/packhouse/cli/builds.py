@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from packhouse_shared.errors import CancelledError, MachineError, RefusedError
+from packhouse.cli.build import _placed
+from packhouse_shared.errors import CancelledError, InputError, MachineError, RefusedError
 
 if TYPE_CHECKING:
     from packhouse.client import Client
@@ -48,7 +49,10 @@ def submit(
         build = client.submit_config(loaded, Priority(priority))
         if wait:
             print(f"build {build.id} on {client.url}", file=sys.stderr)
-            _collect(client, build.id, out, verbose)
+            try:
+                _collect(client, build.id, out, verbose)
+            except InputError as error:
+                raise _placed(error, loaded) from None
         else:
             print(build.id)
 
@@ -100,9 +104,8 @@ def list_builds(
     """Newest first."""
     with connect(server) as client:
         for build in itertools.islice(client.builds(status and status.lower(), name), limit):
-            print(
-                f"{build.id}  {build.created_at:%Y-%m-%d %H:%M}  {build.status:9}  {build.name} {build.version}"
-            )
+            when = f"{build.created_at:%Y-%m-%d %H:%M}"
+            print(f"{build.id}  {when}  {build.status:9}  {build.name} {build.version}")
 
 
 @group.command("wait")

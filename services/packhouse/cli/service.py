@@ -40,7 +40,7 @@ def worker(
     settings = service_settings(data, "worker")
     if not settings.fleet:
         raise InputError(
-            "a worker joins a fleet: set PACKHOUSE_DATABASE_URL, PACKHOUSE_REDIS_URL and PACKHOUSE_S3_BUCKET. "
+            "a worker needs PACKHOUSE_DATABASE_URL, PACKHOUSE_REDIS_URL and PACKHOUSE_S3_BUCKET. "
             "Without them, `packhouse serve` has a worker of its own"
         )
     from packhouse_shared.records.queue import QUEUES

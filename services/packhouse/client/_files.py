@@ -36,7 +36,7 @@ class Files(Session):
         return sha256
 
     def fetch(self, path: str, sha256: str, file: Path, link: str | None = None) -> None:
-        """Saves what the API has at `path`. A link straight to the store is tried first, without the token."""
+        """Saves what the API has at `path`. A link to the store is tried first, without the token."""
 
         def save(response: httpx.Response) -> None:
             digest = hashlib.sha256()

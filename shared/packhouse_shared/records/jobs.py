@@ -1,6 +1,6 @@
 """A job's life: claimed under a lease, renewed, and ended once.
 
-Each write names its attempt. Once a job is cancelled or handed on, the old attempt's writes raise `LeaseLost`.
+Each write names its attempt. Once a job is cancelled or handed on, the old one's writes raise `LeaseLost`.
 """
 
 from collections.abc import Collection, Sequence

@@ -1,4 +1,4 @@
-"""Settings of the API and its workers. With none, the service is embedded; with the three servers, a fleet."""
+"""Settings of the API and its workers. With none, it is embedded; with the three servers, a fleet."""
 
 from pathlib import Path
 from typing import Annotated, Literal, Self

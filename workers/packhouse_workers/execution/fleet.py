@@ -51,6 +51,7 @@ def work(settings: ServiceSettings, queues: Collection[str]) -> None:
         run_next("ticket")
         ticket_at = time.monotonic()
 
+    dispatcher.app.set_default()
     # The solo pool asks for no ticket while it works, so a busy worker never holds one back from an idle one.
     consumer = dispatcher.app.WorkController(
         hostname=f"{os.getpid()}@{worker.name.partition(':')[0]}",
