@@ -9,6 +9,8 @@ _MODULES = (
     "packhouse.api.blobs",
     "packhouse.api.builds",
     "packhouse.api.streams",
+    "packhouse.api.benchmarks",
+    "packhouse.api.runners",
     "packhouse.api.health",
 )
 

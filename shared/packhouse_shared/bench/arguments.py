@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from packhouse_shared.errors import InputError
@@ -87,6 +88,20 @@ def _dtype(word: str) -> str | None:
     return DTYPE_SPELLINGS.get(word.lower().removeprefix("torch."))
 
 
+# A log names the same tensors again and again.
+@lru_cache(2**14)
+def _tensor(sizes: str, typed: str, steps: str | None) -> TensorSpec:
+    shape, dtype = tuple(_integers(sizes)), _dtype(typed)
+    stride = None if steps is None else tuple(_integers(steps))
+    if dtype is None:
+        raise ValueError(f"unknown dtype {typed[:30]!r}")
+    if len(shape) > 64:
+        raise ValueError("a tensor has at most 64 dimensions")
+    if stride is not None and len(stride) != len(shape):
+        raise ValueError(f"{len(shape)} sizes need as many strides, not {len(stride)}")
+    return TensorSpec(shape, dtype, stride)
+
+
 class _Parser:
     def __init__(self, text: str) -> None:
         self._text = text
@@ -107,7 +122,10 @@ class _Parser:
     def value(self, token: re.Match[str], depth: int) -> Any:
         kind = token.lastgroup
         if kind == "tensor":
-            return self._tensor(token)
+            try:
+                return _tensor(*token.group(1, 2, 3))
+            except ValueError as error:
+                raise self.error(str(error)) from None
         if kind == "sizes":
             return _integers(token[5])
         if kind == "number":
@@ -126,17 +144,6 @@ class _Parser:
         if token["mark"] in _CLOSERS:
             return self._collection(token["mark"], depth + 1)
         raise self.error("expected a value")
-
-    def _tensor(self, token: re.Match[str]) -> TensorSpec:
-        shape, dtype = tuple(_integers(token[1])), _dtype(token["dtype"])
-        stride = None if token[3] is None else tuple(_integers(token[3]))
-        if dtype is None:
-            raise self.error(f"unknown dtype {token['dtype']!r}")
-        if len(shape) > 64:
-            raise self.error("a tensor has at most 64 dimensions")
-        if stride is not None and len(stride) != len(shape):
-            raise self.error(f"{len(shape)} sizes need as many strides, not {len(stride)}")
-        return TensorSpec(shape, dtype, stride)
 
     def _word(self, word: str) -> Any:
         if word in _WORDS:
@@ -160,6 +167,9 @@ class _Parser:
                     raise self.error("expected a quoted name and a colon")
                 item = (item, self.value(self.next(), depth))
             items.append(item)
+            if self._text.startswith(",", self._end):
+                self._end += 1
+                continue
             mark = self.next()["mark"]
             if mark == closer:
                 break
@@ -186,6 +196,8 @@ def format_arguments(arguments: Arguments) -> str:
 
 def _format(value: Any) -> str:
     kind = type(value)
+    if kind is int:
+        return str(value)
     if kind is TensorSpec:
         stride = "" if value.stride is None else f", stride={value.stride}"
         return f"T({list(value.shape)}, {_SHORT[value.dtype]}{stride})"

@@ -100,7 +100,7 @@ def select(
 
 
 def with_float_type(cases: Iterable[Case], dtype: str) -> list[Case]:
-    """Gives every floating-point tensor and dtype argument this type. Cases that become the same are merged."""
+    """Gives every floating-point tensor and dtype argument this type, and merges cases that become equal."""
     dtype = dtype_name(dtype)
     if dtype not in FLOAT_TYPES:
         raise InputError(f"the dtype override is one of {', '.join(FLOAT_TYPES)}, not {dtype}")

@@ -56,7 +56,8 @@ def parse_cases(texts: Mapping[str, str], optional: set[str] | None = None) -> l
         found = list(reader.read(name, model, text))
         if not found and name not in (optional or ()):
             raise InputError(
-                f"{name}: found no cases; expected `Operator:` and `cnt:` lines, or rows of operator, model and args"
+                f"{name}: found no cases; expected `Operator:` and `cnt:` lines, "
+                "or rows of operator, model and args"
             )
         cases += found
     return merge(cases)
@@ -123,9 +124,7 @@ class _Reader:
             if row := self._cells_by_column(cells):
                 return self._from_mapping(row)
         if _DATA.search(line[:2000]):
-            raise InputError(
-                "expected `cnt: N, ARGS`, or a row of operator, model and args; in CSV, put quotes around args"
-            )
+            raise InputError("expected `cnt: N, ARGS`, or a row of operator, model and args (quoted, in CSV)")
         return None
 
     def _cells_by_column(self, cells: list[str]) -> dict[str, str] | None:

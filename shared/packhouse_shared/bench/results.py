@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -16,11 +16,13 @@ Status = Literal["ok", "skipped", "failed", "planned"]
 DeviceKind = Literal["cpu", "cuda", "mps", "meta"]
 Mode = Literal["eager", "compile"]
 Cache = Literal["warm", "cold"]
+ComputeUnits = Literal["cpu_only", "cpu_and_gpu", "cpu_and_ne", "all"]
 
 
 def _require_sane(*numbers: float | None, least: float = 1e-9) -> None:
-    if not all(number is None or least <= number < 1e30 for number in numbers):
-        raise ValueError("times and sizes are positive and finite")
+    for number in numbers:
+        if number is not None and not least <= number < 1e30:
+            raise ValueError("times and sizes are positive and finite")
 
 
 @dataclass(frozen=True)
@@ -181,10 +183,11 @@ class DeviceCheck:
     """A package's outputs on the machine that timed it, against the source model's and the build's gates."""
 
     passed: bool
-    level: Literal["host", "device"]
     psnr_db: float | None
     samples: int
     problems: list[str] = field(default_factory=list)
+    # `device` on a runner; `host` on the machine that made the build.
+    level: Literal["host", "device"] = "host"
 
 
 @dataclass(kw_only=True)
@@ -196,13 +199,15 @@ class PackageResult(Measurement):
     sha256: str
     target: str | None = None
     method: str | None = None
-    compute_units: str | None = None
+    compute_units: ComputeUnits | None = None
+    inputs: str | None = None
     cold_load_ms: float | None = None
     warm_load_ms: float | None = None
     first_call_ms: float | None = None
     peak_memory_bytes: int | None = None
     operators: list[OperatorTime] = field(default_factory=list)
     verification: DeviceCheck | None = None
+    device: Device | None = None
     runner: str | None = None
 
     @property
@@ -223,6 +228,20 @@ class Run:
     cases: list[CaseResult] = field(default_factory=list)
     totals: Totals = field(default_factory=Totals)
     packages: list[PackageResult] = field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls,
+        cases: Sequence[Case],
+        results: Mapping[int, Measurement],
+        method: Method,
+        device: Device | None = None,
+        peak: Peak | None = None,
+    ) -> "Run":
+        """`results` goes by each case's index."""
+        untried, peak = Measurement(status="planned"), peak or Peak()
+        rows = [CaseResult.of(case, results.get(index, untried), peak) for index, case in enumerate(cases)]
+        return cls(device=device, method=method, peak=peak, cases=rows, totals=Totals.of(rows))
 
     @property
     def failed(self) -> bool:

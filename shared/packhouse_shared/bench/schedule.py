@@ -11,6 +11,7 @@ from packhouse_shared.bench.results import Measurement, Method
 from packhouse_shared.bench.work import guess_call_seconds
 from packhouse_shared.errors import InputError
 
+DEFAULT_TIMEOUT_SECONDS = 600.0
 MAX_BATCH = 200
 _BATCH_SECONDS = 2.0
 _UNITS = {"h": 3600, "m": 60, "min": 60, "s": 1, "sec": 1, "": 1, "ms": 1e-3}
@@ -34,6 +35,9 @@ def parse_duration(text: str) -> float:
 class Limits:
     budget_seconds: float | None = None
     skip_slower_than_seconds: float | None = None
+    # A case that takes this long has hung, and fails.
+    timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS
+    # Whether to time again what has been timed before.
     fresh: bool = False
 
 
@@ -42,10 +46,10 @@ class Plan:
     """Cases go by their index. Each is either settled, or to be timed."""
 
     settled: dict[int, Measurement] = field(default_factory=dict)
-    # The seconds that each is expected to take, longest first.
+    # The seconds that each should take. The longest is first; under a budget, the most worth its time.
     expected: dict[int, float] = field(default_factory=dict)
-    # How much of the models' time each covers for a second spent on it.
-    worth: dict[int, float] = field(default_factory=dict)
+    # Those that the budget left out, in case time remains.
+    reserve: dict[int, float] = field(default_factory=dict)
 
 
 def make_plan(
@@ -67,9 +71,10 @@ def make_plan(
             plan.settled[index] = left_out(f"expected to take {seconds:.3g} s, over the limit of {most:g} s")
         else:
             plan.expected[index] = seconds
-    if limits.budget_seconds is not None:
+    if limits.budget_seconds is None:
+        plan.expected = dict(sorted(plan.expected.items(), key=lambda item: -item[1]))
+    else:
         _keep_within(limits.budget_seconds, plan, _coverage(cases, call_seconds))
-    plan.expected = dict(sorted(plan.expected.items(), key=lambda item: -item[1]))
     return plan
 
 
@@ -77,8 +82,12 @@ def left_out(reason: str) -> Measurement:
     return Measurement(status="skipped", reason=f"left out: {reason}")
 
 
+def out_of_time() -> Measurement:
+    return left_out("over the budget, as earlier cases took longer than expected")
+
+
 def _coverage(cases: Sequence[Case], call_seconds: Sequence[float]) -> list[float]:
-    """Each case's share of a model's time, summed over models, so that a small model counts as a large one does."""
+    """Each case's share of a model's time, averaged over models: a small one counts as much as a large."""
     totals: dict[str, float] = defaultdict(float)
     for case, call in zip(cases, call_seconds, strict=True):
         for model, count in case.models.items():
@@ -90,15 +99,15 @@ def _coverage(cases: Sequence[Case], call_seconds: Sequence[float]) -> list[floa
 
 
 def _keep_within(budget: float, plan: Plan, coverage: Sequence[float]) -> None:
-    plan.worth = {index: coverage[index] / seconds for index, seconds in plan.expected.items()}
-    left = budget
-    for index in sorted(plan.worth, key=lambda index: -plan.worth[index]):
-        if plan.expected[index] <= left:
-            left -= plan.expected[index]
+    wanted, plan.expected, left = plan.expected, {}, budget
+    for index, seconds in sorted(wanted.items(), key=lambda item: -coverage[item[0]] / item[1]):
+        if seconds <= left:
+            plan.expected[index] = seconds
+            left -= seconds
         else:
-            seconds = plan.expected.pop(index)
+            plan.reserve[index] = seconds
             share = f"{100 * coverage[index]:.2g}% of the models' time"
-            plan.settled[index] = left_out(f"the budget of {budget:g} s has no {seconds:.3g} s for {share}")
+            plan.settled[index] = left_out(f"over the budget; it needs {seconds:.3g} s and covers {share}")
 
 
 def batch_size(expected: Iterable[float], remaining_seconds: float, runners: int) -> int:

@@ -87,8 +87,8 @@ def count_flops(operator: str, arguments: Arguments) -> int | None:
 
 # These give another view of their input, and touch no data.
 _VIEWS = {
-    "view", "_unsafe_view", "alias", "detach", "expand", "permute", "select", "slice", "split", "split_with_sizes",
-    "squeeze", "t", "transpose", "unbind", "unsqueeze", "unsqueeze_", "as_strided", "as_strided_", "unfold",
+    "view", "_unsafe_view", "alias", "detach", "expand", "permute", "select", "slice", "split", "squeeze",
+    "split_with_sizes", "t", "transpose", "unbind", "unsqueeze", "unsqueeze_", "as_strided", "as_strided_",
 }  # fmt: skip
 # Seconds of overhead, bytes a second and FLOP a second of a typical device of each kind.
 _TYPICAL = {"cpu": (3e-6, 2e10, 1e11), "cuda": (5e-6, 1.5e12, 1e14), "mps": (2e-4, 1e11, 3e12)}

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from packhouse_shared.config.benchmarks import MAX_BENCHMARKS, AnyBenchmark, check_benchmarks
 from packhouse_shared.config.inputs import MethodConfig
 from packhouse_shared.config.schema import Name, OneOrMore, Section, problem
 from packhouse_shared.config.targets import AnyTarget, ExecuTorchTarget, Gates, Target, name_targets
@@ -72,10 +73,12 @@ class BuildConfig(MethodConfig):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     targets: OneOrMore[AnyTarget] = Field(min_length=1, max_length=MAX_TARGETS)
     gates: Gates = Field(default_factory=Gates)
+    benchmarks: OneOrMore[AnyBenchmark] = Field(default=[], max_length=MAX_BENCHMARKS)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         name_targets(self.targets)
+        check_benchmarks(self.benchmarks, [target.name for target in self.targets])
         for index, target in enumerate(self.targets):
             if isinstance(target, ExecuTorchTarget) and target.min_os and target.backend != "coreml":
                 raise problem("applies only with `backend: coreml`", "targets", index, "min_os")

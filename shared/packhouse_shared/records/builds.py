@@ -12,7 +12,7 @@ from packhouse_shared import rest
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.errors import InputError, MachineError, PackhouseError
 from packhouse_shared.manifest import Manifest
-from packhouse_shared.records import blobs, queue, tables
+from packhouse_shared.records import benchmarks, blobs, queue, tables
 from packhouse_shared.records.database import NOW, upsert
 from packhouse_shared.records.tables import builds, files, jobs, requests
 from packhouse_shared.records.totals import Tally
@@ -117,6 +117,8 @@ def end(
         _END, {"build": build_id, "status": status, "manifest": manifest and manifest.to_text()}
     )
     tally.add("builds", status)
+    if manifest and manifest.passed:
+        benchmarks.follow_build(connection, build_id, manifest)
 
 
 def blame(connection: Connection, build_id: str, error: PackhouseError) -> None:

@@ -107,7 +107,7 @@ class Call:
         return sum(each.untyped_storage().nbytes() for each in self._written)
 
     def moved_bytes(self, result: Any) -> int:
-        """The least that the call must read and write: each input and each output once, and nothing for a view."""
+        """The least that the call must move: each input and output once, and nothing for a view."""
         written = [] if torch.Tag.inplace_view in self.operator.tags else self._written
         given = sum(
             distinct_bytes(each) for each in (*self.new_tensors(result), *written) if not each.is_sparse

@@ -61,7 +61,7 @@ def resolve(name: str, arguments: Arguments) -> tuple[OpOverload, Arguments]:
     if space != "aten":
         raise RefusedError(f"{name} is not a tensor operator; only aten operators are called")
     qualified = f"aten::{short}" + ("" if overload == "default" else f".{overload}")
-    # Asking the dispatcher first keeps the log's text from naming any other attribute, or a TorchScript builtin.
+    # Asked first, so that a log can't name a TorchScript builtin or some other attribute.
     if not torch._C._dispatch_has_kernel(qualified):
         raise RefusedError(f"torch {torch.__version__} has no tensor operator {name}")
     operator: OpOverload = getattr(getattr(torch.ops.aten, short), overload)

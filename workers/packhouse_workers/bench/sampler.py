@@ -24,7 +24,7 @@ class Effort:
 
 
 class Probe:
-    """Times a fixed piece of work. Another thread on the same core, or a lowered clock, slows it as it does a call."""
+    """Times a fixed piece of work, which a shared core or a lowered clock slows as it does a call."""
 
     def __init__(self) -> None:
         self.best_us = min(self._read() for _ in range(100))

@@ -14,9 +14,9 @@ from typing import IO, Any, Self
 from packhouse_shared.bench.cases import Case
 from packhouse_shared.bench.results import Device, Measurement, Method
 from packhouse_shared.bench.sampling import CONTENDED
+from packhouse_shared.bench.schedule import DEFAULT_TIMEOUT_SECONDS
 from packhouse_shared.errors import MachineError, PackhouseError
 
-DEFAULT_TIMEOUT_SECONDS = 600.0
 _START_SECONDS = 600.0
 # glibc otherwise gives large blocks back to the kernel, by a rule that depends on earlier cases. The cost of
 # faulting them in again would swamp many operators.

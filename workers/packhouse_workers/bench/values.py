@@ -12,10 +12,10 @@ _SMALL_INTEGERS = 8
 
 # Operators and arguments that need values between 0 and 1. The others get a normal distribution.
 _POSITIVE_OPERATORS = {
-    "log", "log2", "log10", "log1p", "logit", "sqrt", "rsqrt", "pow", "reciprocal", "lgamma", "digamma", "xlogy",
-    "acos", "asin", "atanh", "erfinv", "bernoulli", "multinomial", "poisson", "normal", "div", "floor_divide",
-    "fmod", "remainder", "binary_cross_entropy", "binary_cross_entropy_backward", "grid_sampler", "grid_sampler_2d",
-    "grid_sampler_2d_backward", "grid_sampler_3d",
+    "log", "log2", "log10", "log1p", "logit", "sqrt", "rsqrt", "pow", "reciprocal", "lgamma", "digamma",
+    "xlogy", "acos", "asin", "atanh", "erfinv", "bernoulli", "multinomial", "poisson", "normal", "div",
+    "floor_divide", "fmod", "remainder", "binary_cross_entropy", "binary_cross_entropy_backward",
+    "grid_sampler", "grid_sampler_2d", "grid_sampler_2d_backward", "grid_sampler_3d",
 }  # fmt: skip
 _POSITIVE_ARGUMENTS = {"running_var", "save_var", "save_invstd", "invstd", "rstd", "total_weight", "tensor2"}
 
@@ -58,33 +58,27 @@ def _along_dim(given: Bound) -> None:
     _below(given["index"], _length(given["self"], given["dim"]))
 
 
+def _pick(mask: torch.Tensor, count: int) -> None:
+    mask.copy_((torch.randperm(mask.numel(), device=mask.device) < count).view(mask.shape))
+
+
 def _advanced_indices(given: Bound) -> None:
-    axis = 0
-    indices = [each for each in given["indices"] if each is not None]
-    masks = [each for each in indices if each.dtype in (torch.bool, torch.uint8)]
+    axis, masks, lengths = 0, [], [1]
     for index in given["indices"]:
-        is_mask = any(index is mask for mask in masks)
-        if index is not None and not is_mask:
+        if index is not None and index.dtype in (torch.bool, torch.uint8):
+            masks.append(index)
+            axis += index.dim()
+            continue
+        if index is not None:
             _below(index, given["self"].shape[axis])
-        axis += index.dim() if is_mask else 1
-    if masks:
-        _fit_masks(given, masks, [each for each in indices if not any(each is mask for mask in masks)])
-
-
-def _fit_masks(given: Bound, masks: list[torch.Tensor], others: list[torch.Tensor]) -> None:
-    """A mask must pick as many places as the other indices name, or as there are values to put."""
-    picked = max((each.shape[-1] for each in others if each.dim()), default=1)
-    if picked == 1 and isinstance(values := given.get("values"), torch.Tensor):
-        used = sum(
-            1 if each is None else each.dim() if any(each is m for m in masks) else 1
-            for each in given["indices"]
-        )
-        trailing = given["self"].dim() - used
-        picked = values.shape[-trailing - 1] if values.dim() > trailing else 1
-    if picked == 1:
-        picked = min(mask.numel() for mask in masks) // 2
+            lengths += index.shape[-1:]
+        axis += 1
+    # A mask must pick as many places as the other indices name, or as there are values to put.
+    trailing = given["self"].dim() - axis
+    if "values" in given and given["values"].dim() > trailing:
+        lengths.append(given["values"].shape[-trailing - 1])
     for mask in masks:
-        mask.copy_((torch.randperm(mask.numel(), device=mask.device) < picked).view(mask.shape))
+        _pick(mask, max(lengths) if max(lengths) > 1 else min(each.numel() for each in masks) // 2)
 
 
 def _embedding(given: Bound) -> None:
@@ -107,7 +101,7 @@ def _classes(given: Bound) -> None:
 
 def _pooled_places(axes: int, size_of: Callable[[Bound], Any]) -> Callable[[Bound], None]:
     def rule(given: Bound) -> None:
-        """Each output points at its own part of the input, as real pooling would, and so reads memory in order."""
+        """Each output points at its own part of the input, as after real pooling."""
         indices, sizes = given["indices"], list(size_of(given))[-axes:]
         places = torch.zeros((), dtype=torch.int64)
         for count, size in zip(indices.shape[-axes:], sizes, strict=True):
@@ -138,8 +132,7 @@ def _repeats(given: Bound) -> None:
 def _masked_source(given: Bound) -> None:
     mask = given["mask"]
     repeated = math.prod(torch.broadcast_shapes(given["self"].shape, mask.shape)) // max(1, mask.numel())
-    allowed = min(given["source"].numel() // max(1, repeated), mask.numel())
-    mask.copy_((torch.randperm(mask.numel(), device=mask.device) < allowed).view(mask.shape))
+    _pick(mask, min(given["source"].numel() // max(1, repeated), mask.numel()))
 
 
 def _each(names: str, rule: Callable[[Bound], None]) -> dict[str, Callable[[Bound], None]]:

@@ -2,9 +2,12 @@
 
 from packhouse_shared.records.tables.access import projects, tokens
 from packhouse_shared.records.tables.base import metadata
+from packhouse_shared.records.tables.benchmarks import benchmark_items, benchmarks, runners, timings
 from packhouse_shared.records.tables.builds import blobs, builds, entries, files, jobs, requests, totals
 
 __all__ = [
+    "benchmark_items",
+    "benchmarks",
     "blobs",
     "builds",
     "entries",
@@ -13,6 +16,8 @@ __all__ = [
     "metadata",
     "projects",
     "requests",
+    "runners",
+    "timings",
     "tokens",
     "totals",
 ]

@@ -1,0 +1,174 @@
+"""Tables of a benchmark's results, and of a comparison."""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Table
+
+from packhouse_shared.bench.compare import Change, Comparison
+from packhouse_shared.bench.results import CaseResult, PackageResult, Run, Total
+
+_TEXT_COLUMNS = {"operator", "args", "model", "package", "reason", "status", "name", "verdict", "placement"}
+
+
+def _console() -> Console:
+    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 220)
+
+
+def _duration(us: float | None) -> str:
+    if not us:
+        return "-"
+    return f"{us:.3g} us" if us < 999.5 else f"{us / 1e3:.3g} ms" if us < 999_500 else f"{us / 1e6:,.2f} s"
+
+
+def _rate(rate: float | None, share: float | None) -> str:
+    return "-" if rate is None else f"{rate:,.1f}" + ("" if share is None else f" ({share:.0%})")
+
+
+def _printable(text: str) -> str:
+    return "".join(each if each.isprintable() else " " for each in text)
+
+
+def _show(console: Console, title: str, columns: str, rows: Sequence[Sequence[str]], top: int | None) -> None:
+    if not rows:
+        return
+    shown = rows[:top]
+    more = f" (first {len(shown)} of {len(rows):,}; see --top and --json)" if len(shown) < len(rows) else ""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for column in columns.split("|"):
+        is_text = column in _TEXT_COLUMNS
+        table.add_column(column, justify="left" if is_text else "right", overflow="fold", no_wrap=not is_text)
+    for row in shown:
+        table.add_row(*map(_printable, row))
+    console.print(f"\n{_printable(title)}{more}", style="bold", soft_wrap=True)
+    console.print(table)
+
+
+def _args(args: str | None) -> str:
+    text = (args or "").removeprefix("((").removesuffix("), {})").removesuffix(",")
+    return text if len(text) <= 90 else text[:89] + "…"
+
+
+def _totals(totals: Sequence[Total]) -> list[list[str]]:
+    whole = sum(total.total_us for total in totals)
+    return [
+        [
+            each.name,
+            _duration(each.total_us),
+            f"{each.total_us / whole:.1%}",
+            f"{each.timed_calls:,} of {each.calls:,}",
+        ]
+        for each in totals
+        if each.total_us
+    ]
+
+
+def _timed(case: CaseResult) -> list[str]:
+    return [
+        case.operator,
+        _args(case.args),
+        f"{case.count:,}",
+        _duration(case.median_us),
+        f"{case.spread or 0:.1%}" + (" noisy" if case.noisy else ""),
+        _rate(case.gb_per_s, case.share_of_peak_bandwidth),
+        _rate(case.gflop_per_s, case.share_of_peak_flops),
+    ]
+
+
+def _package(result: PackageResult) -> list[str]:
+    check = result.verification
+    psnr = "" if not check or check.psnr_db is None else f", {check.psnr_db:.1f} dB"
+    return [
+        result.label + (f" on {result.runner}" if result.runner else ""),
+        _duration(result.median_us) + (" noisy" if result.noisy else ""),
+        *(
+            _duration(ms and ms * 1e3)
+            for ms in (result.cold_load_ms, result.warm_load_ms, result.first_call_ms)
+        ),
+        decimal(result.peak_memory_bytes or 0),
+        ("passed" if check.passed else "FAILED") + psnr if check else "unchecked",
+    ]
+
+
+def print_run(run: Run, top: int) -> None:
+    console = _console()
+    timed = sorted(
+        (case for case in run.cases if case.median_us), key=lambda case: -case.count * (case.median_us or 0)
+    )
+    columns = "operator|args|calls|median|spread|GB/s (of peak)|GFLOP/s (of peak)"
+    _show(console, "Cases, by total time", columns, list(map(_timed, timed)), top)
+    _show(console, "Operators", "operator|total|share|calls timed", _totals(run.totals.operators), top)
+    _show(console, "Models", "model|total|share|calls timed", _totals(run.totals.models), top)
+    planned = [
+        [case.operator, _args(case.args), f"{case.count:,}"] for case in run.cases if case.status == "planned"
+    ]
+    _show(console, "Planned", "operator|args|calls", planned, top)
+    for status in ("skipped", "failed"):
+        rows = [
+            [case.operator, _args(case.args), case.reason or ""]
+            for case in run.cases
+            if case.status == status
+        ]
+        _show(console, status.capitalize(), "operator|args|reason", rows, top)
+
+    columns = "package|latency|cold load|warm load|first call|peak memory|outputs"
+    _show(console, "Packages", columns, [_package(each) for each in run.packages if each.median_us], None)
+    for each in run.packages:
+        rows = [
+            [op.operator, str(op.calls), _duration(op.total_us), f"{op.share or 0:.1%}", op.placement or "-"]
+            for op in each.operators
+        ]
+        _show(console, f"Operators of {each.label}", "operator|calls|time|share|placement", rows, top)
+    rows = [[each.label, each.status, each.reason or ""] for each in run.packages if each.status != "ok"]
+    rows += [
+        [each.label, "failed", why]
+        for each in run.packages
+        if each.verification
+        for why in each.verification.problems
+    ]
+    _show(console, "Packages that were not measured, or are wrong", "package|status|reason", rows, None)
+
+    if run.cases:
+        counts = Counter(case.status for case in run.cases)
+        notes = {
+            "noisy": sum(case.noisy for case in run.cases),
+            "reused": sum(case.reused for case in run.cases),
+        }
+        summary = ", ".join(f"{count:,} {name}" for name, count in {**counts, **notes}.items() if count)
+        calls = sum(case.count for case in run.cases)
+        console.print(
+            f"\n{len(run.cases):,} cases of {len(run.totals.operators)} operators, {calls:,} calls: {summary}"
+        )
+    if timed:
+        console.print(
+            _printable(f"{run.device}, {run.method.mode}, {run.method.cache} cache"), soft_wrap=True
+        )
+
+
+def _change(change: Change) -> list[str]:
+    ratio = "-" if change.ratio is None else f"{change.ratio - 1:+.1%}"
+    bounds = f"{change.low - 1:+.0%} to {change.high - 1:+.0%}" if change.low and change.high else "-"
+    name = f"{change.name} {_args(change.args)}".strip()
+    return [name, _duration(change.before_us), _duration(change.after_us), ratio, bounds, change.verdict]
+
+
+def print_comparison(comparison: Comparison, top: int) -> None:
+    console = _console()
+    sections = {
+        "Models": comparison.models,
+        "Operators": comparison.operators,
+        "Packages": comparison.packages,
+        "Cases that changed": [
+            each for each in comparison.cases if each.verdict not in ("unchanged", "unclear")
+        ],
+    }
+    for title, changes in sections.items():
+        _show(console, title, "name|before|after|change|range|verdict", list(map(_change, changes)), top)
+    verdicts = Counter(change.verdict for change in (*comparison.cases, *comparison.packages))
+    console.print("\n" + ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.items()))
+    for warning in comparison.warnings:
+        console.print(_printable(f"warning: {warning}"), soft_wrap=True)

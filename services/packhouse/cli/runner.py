@@ -1,0 +1,93 @@
+"""`packhouse runner`: lends this machine to a server for benchmarks."""
+
+import signal
+import socket
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from packhouse.cli import extras
+from packhouse.cli.bench import device_name
+from packhouse.cli.benchmarks import connect, read_options, say
+from packhouse.cli.builds import Server
+from packhouse_shared.errors import InputError, MachineError
+
+group = typer.Typer()
+
+
+@group.callback(invoke_without_command=True)
+def runner(
+    context: typer.Context,
+    server: Server = None,
+    name: Annotated[
+        str | None,
+        typer.Option(
+            envvar="PACKHOUSE_RUNNER_NAME", help="What benchmarks call it. By default the host's name."
+        ),
+    ] = None,
+    device: Annotated[
+        list[str] | None,
+        typer.Option(
+            envvar="PACKHOUSE_RUNNER_DEVICES", help="cpu, cuda:N or mps. By default cpu and the first GPU."
+        ),
+    ] = None,
+    threads: Annotated[
+        int | None,
+        typer.Option(envvar="PACKHOUSE_RUNNER_THREADS", min=1, max=4096, help="For the processor."),
+    ] = None,
+) -> None:
+    """Attach this machine to a server, and run its benchmarks. It needs only a runner's token."""
+    if context.invoked_subcommand:
+        return
+    devices = list(map(device_name, device or []))
+    if len({each.partition(":")[0] for each in devices}) < len(devices):
+        raise InputError(
+            "--device: a runner takes one device of a kind; start another runner for a second GPU"
+        )
+    name = read_options({"runner": name or socket.gethostname().partition(".")[0]}).runner
+    extras.require("worker", "runner")
+    from packhouse.client.benchmarks import RunnerClient
+    from packhouse_shared.settings.worker import WorkerSettings
+    from packhouse_workers.bench.agent import Agent
+    from packhouse_workers.execution.children import Children
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    settings = WorkerSettings()
+    with (
+        suppress(KeyboardInterrupt),
+        RunnerClient(server, notify=say) as client,
+        Children(settings, confine=True) as children,
+    ):
+        # A wrong address should show before the devices are measured.
+        client.request("GET", "/healthz")
+        Agent(client, str(name), devices, threads, settings, children, say).serve()
+
+
+@group.command()
+def selftest() -> None:
+    """Try each of this machine's devices and runtimes on small cases. Exits 3 if one fails."""
+    extras.require("worker", "runner selftest")
+    from packhouse_workers.bench.selftest import run_checks
+
+    failed = 0
+    for status, subject, detail in run_checks():
+        print(f"{status:8} {subject}: {detail}", flush=True)
+        failed += status == "failed"
+    if failed:
+        raise MachineError(f"{failed} of the checks failed")
+
+
+@group.command("list")
+def list_runners(server: Server = None) -> None:
+    """Show a server's runners."""
+    with connect(server) as client:
+        for each in client.runners():
+            offered = "; ".join([*(str(offer.device) for offer in each.devices), ", ".join(each.runtimes)])
+            print(
+                f"{each.name}  {'online' if each.online else 'lost'}  {''.join(filter(str.isprintable, offered))}"
+            )
+
+
+def register(app: typer.Typer) -> None:
+    app.add_typer(group, name="runner")

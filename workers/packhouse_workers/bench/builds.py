@@ -1,0 +1,61 @@
+"""Does a config's `benchmarks` on the machine that made the build."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from packhouse_shared.bench.builds import package_work, traced_cases
+from packhouse_shared.bench.results import Run
+from packhouse_shared.config import BuildConfig
+from packhouse_shared.config.benchmarks import BenchmarkConfig
+from packhouse_shared.errors import InputError, MachineError
+from packhouse_shared.manifest import Manifest
+from packhouse_shared.settings.worker import WorkerSettings
+from packhouse_workers.bench.exclusive import exclusive
+from packhouse_workers.bench.local import LocalRun
+from packhouse_workers.bench.packages import time_package
+from packhouse_workers.bench.session import Setup
+from packhouse_workers.execution.children import Children
+from packhouse_workers.pipeline.context import Context
+
+
+def benchmark_build(
+    config: BuildConfig, manifest: Manifest, out: Path, capture: Path, context: Context
+) -> None:
+    """Writes `benchmark-NAME.json` beside the manifest. As on a server, the build's verdict stays as it is."""
+    for options in config.benchmarks:
+        file = out / f"benchmark-{options.name}.json"
+        file.unlink(missing_ok=True)
+        if not manifest.passed:
+            continue
+        with context.stage("benchmark", options.name) as stage:
+            try:
+                if options.runner:
+                    raise InputError(f"it asks for the runner {options.runner}; use `packhouse submit`")
+                run = run_here(manifest, options, out, capture, context.children, stage.say)
+            except (InputError, MachineError) as error:
+                stage.failed, stage.outcome = True, f"not run: {error}"
+            else:
+                file.write_text(json.dumps(run.to_json()) + "\n", encoding="utf-8")
+                stage.failed, stage.outcome = run.failed, f"see {file}"
+
+
+def run_here(
+    manifest: Manifest,
+    options: BenchmarkConfig,
+    out: Path,
+    capture: Path | None,
+    children: Children,
+    say: Callable[[str], None],
+) -> Run:
+    cache_dir = WorkerSettings().cache_dir
+    if options.of == "operators":
+        cases, setup = options.choose(traced_cases(manifest)), Setup(options.device, options.method)
+        return LocalRun(cases, setup, options.limits, cache_dir, say).time()
+    with exclusive(cache_dir, "cpu", say):
+        works = package_work(manifest, options)
+        return Run(
+            packages=[
+                each for work in works for each in time_package(children, work, out / work.path, capture)
+            ]
+        )

@@ -1,0 +1,81 @@
+"""Times packages, each in a new child process, so that its first load is cold and its memory is its own."""
+
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from packhouse_shared.bench.builds import PackageWork, for_each_unit, runtime_needed
+from packhouse_shared.bench.results import ComputeUnits, PackageResult
+from packhouse_shared.errors import InputError, RefusedError
+from packhouse_shared.hashing import hash_path
+from packhouse_shared.readers.pte import describe_pte
+from packhouse_workers.execution.children import Children, Task
+from packhouse_workers.formats import FORMATS, format_of
+
+_CHILD = "packhouse_workers.bench.package_timing"
+_TOOLS = ("packhouse", "torch", "executorch", "coremltools")
+
+
+def installed_versions() -> dict[str, str]:
+    found = {}
+    for tool in _TOOLS:
+        with suppress(PackageNotFoundError):
+            found[tool] = version(tool)
+    return found
+
+
+def available_runtimes() -> list[str]:
+    """Only real runtimes: Core ML's emulator is not one."""
+    tools, on_mac = installed_versions(), sys.platform == "darwin"
+    present = {
+        "lite": "torch" in tools,
+        "executorch": "executorch" in tools,
+        "executorch-coreml": "executorch" in tools and on_mac,
+        "coreml": "coremltools" in tools and on_mac,
+    }
+    return [runtime for runtime, found in present.items() if found]
+
+
+def work_for_file(path: Path, units: list[ComputeUnits]) -> list[PackageWork]:
+    name = format_of(path).name
+    backends = list(describe_pte(path).backends) if name == "executorch" else []
+    work = PackageWork(
+        path=str(path), format=name, sha256=hash_path(path), runtime=runtime_needed(name, backends)
+    )
+    return for_each_unit(work, units) if work.runtime in available_runtimes() else [work]
+
+
+def time_package(
+    children: Children,
+    work: PackageWork,
+    path: Path,
+    reference: Path | None = None,
+    inputs: Path | None = None,
+) -> list[PackageResult]:
+    """A result for each method. With a capture's folder as `reference`, the outputs are checked as well."""
+    if work.runtime not in available_runtimes():
+        needed = "a Mac; an emulator's time is not a device's" if "coreml" in work.runtime else work.runtime
+        return [work.unmeasured("skipped", f"it needs {needed}")]
+    paths = {"path": path, "reference": reference, "inputs": inputs}
+    with tempfile.TemporaryDirectory(prefix="packhouse-") as scratch:
+        task = Task(
+            f"{_CHILD}:time_here",
+            {name: each and str(each.absolute()) for name, each in paths.items()}
+            | {"work": work.model_dump(mode="json")},
+            write=Path(scratch),
+            read=list(filter(None, paths.values())),
+            preload=[_CHILD, FORMATS[work.format].runner],
+        )
+        try:
+            answer = children.run(
+                task, on_progress=lambda _: None, on_log=lambda _: None, cancel=threading.Event()
+            )
+            results = TypeAdapter(list[PackageResult]).validate_python(answer)
+        except (RefusedError, InputError, ValidationError) as error:
+            return [work.unmeasured("failed", str(error)[:2000])]
+    return results or [work.unmeasured("failed", "it has no method to run")]

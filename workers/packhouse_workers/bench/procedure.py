@@ -1,0 +1,67 @@
+"""The steps that a local run and a runner share."""
+
+import math
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from packhouse_shared.bench.arguments import Arguments, TensorSpec, format_arguments
+from packhouse_shared.bench.cases import FLOAT_TYPES, Case
+from packhouse_shared.bench.results import Measurement, Peak
+from packhouse_shared.bench.schedule import Limits, left_out
+from packhouse_workers.bench.session import Session
+
+_RETRIES = 2
+# A slower case averages over passing noise by itself, and costs too much to repeat.
+_WORTH_RETRYING_SECONDS = 0.25
+_COPIED_ELEMENTS = 2**26
+# Products grow until one takes this long, which is enough to reach the device's full speed.
+_LONG_PRODUCT_US = 10_000
+
+
+def time_case(session: Session, case: Case, limits: Limits) -> Measurement:
+    most = limits.skip_slower_than_seconds
+    result = session.run(case, timeout=min(most or math.inf, limits.timeout_seconds))
+    if most and result.status == "failed" and result.seconds == most:
+        # Longer than the limit, so that the next plan leaves it out without trying.
+        return replace(left_out(f"stopped at the limit of {most:g} s"), seconds=2 * most)
+    return result
+
+
+def worth_retrying(result: Measurement) -> bool:
+    return result.noisy and (result.seconds or 0) < _WORTH_RETRYING_SECONDS
+
+
+def retry_noisy(
+    session: Session, cases: Mapping[int, Case], results: dict[int, Measurement], deadline: float = math.inf
+) -> None:
+    """Noise comes in spells, so a later try often misses it. Changes `results` in place."""
+    for _ in range(_RETRIES):
+        for index, case in cases.items():
+            old = results[index]
+            if worth_retrying(session.review(old)) and time.monotonic() < deadline:
+                new = session.run(case)
+                if new.median_us and (not new.noisy or new.median_us < (old.median_us or math.inf)):
+                    results[index] = new
+
+
+def _case(operator: str, *tensors: TensorSpec) -> Case:
+    return Case(operator, format_arguments(Arguments(tensors, {})))
+
+
+def measure_peak(session: Session, dtypes: Iterable[str]) -> Peak:
+    peak, block = Peak(), TensorSpec((_COPIED_ELEMENTS,), "float32")
+    copy = session.run(_case("aten.clone.default", block))
+    if copy.bytes and copy.samples_us:
+        peak.gb_per_s = copy.bytes / min(copy.samples_us) / 1e3
+    for dtype in sorted(set(dtypes) & set(FLOAT_TYPES)):
+        for size in (256, 512, 1024, 2048, 4096, 8192):
+            square = TensorSpec((size, size), dtype)
+            product = session.run(_case("aten.mm.default", square, square))
+            if not (product.flops and product.samples_us):
+                break
+            speed = product.flops / min(product.samples_us) / 1e3
+            peak.gflop_per_s[dtype] = max(speed, peak.gflop_per_s.get(dtype, 0))
+            if min(product.samples_us) > _LONG_PRODUCT_US:
+                break
+    return peak
