@@ -23,10 +23,19 @@ def _benchmark(client):
     return {"benchmark_id": benchmark["id"], "runner_id": runner["id"]}
 
 
+def _app(client):
+    package = {"format": "lite", "name": "m", "operators": ["aten::relu"]}
+    client.request("POST", "/v1/apps", json={"name": "notes"})
+    client.request("PUT", "/v1/apps/notes/models/m", json={"packages": [package]})
+    client.request("PUT", "/v1/apps/notes/builds/4.2", json={"format": "lite", "from_app": True})
+    return {"app_name": "notes", "app_model": "m", "app_build": "4.2", "app_file": "selected_operators.yaml"}
+
+
 # Each makes things in the client's project, and gives the values of the parameters that name them.
 SEEDS = [
     _build,
     _blob,
+    _app,
     _benchmark,
 ]
 

@@ -9,6 +9,7 @@ _MODULES = (
     "packhouse.api.blobs",
     "packhouse.api.builds",
     "packhouse.api.streams",
+    "packhouse.api.apps",
     "packhouse.api.benchmarks",
     "packhouse.api.runners",
     "packhouse.api.health",

@@ -11,6 +11,7 @@ import typer
 from packhouse_shared.errors import InputError
 
 if TYPE_CHECKING:
+    from packhouse_shared.operators.check import Verdict
     from packhouse_shared.operators.needs import Needs
 
 ops = typer.Typer(help="Operator lists: what models need, and what apps link.", no_args_is_help=True)
@@ -41,6 +42,10 @@ Dependencies = Annotated[
     typer.Option(help="A dependency graph from PyTorch's code analyzer, or `none`. Default: built in."),
 ]
 ModeOption = Annotated[Mode, typer.Option(help="What a .ptl brings besides its roots.", case_sensitive=False)]
+RuntimeVersion = Annotated[str | None, typer.Option(help="Its ExecuTorch or PyTorch release.")]
+Backends = Annotated[str | None, typer.Option(help="The backends it links, between commas.")]
+MinOs = Annotated[str | None, typer.Option(help="The oldest system it runs on, such as ios16.")]
+JUnit = Annotated[Path | None, typer.Option(help="Write a JUnit report, with a test for each package.")]
 
 
 def register(app: typer.Typer) -> None:
@@ -201,13 +206,11 @@ def check(
         Path | None, typer.Option(help="The operator list that the app was built with.")
     ] = None,
     runtime: Annotated[Runtime | None, typer.Option("--format", help="The app's runtime.")] = None,
-    runtime_version: Annotated[str | None, typer.Option(help="Its ExecuTorch or PyTorch release.")] = None,
-    backends: Annotated[str | None, typer.Option(help="The backends it links, between commas.")] = None,
-    min_os: Annotated[str | None, typer.Option(help="The oldest system it runs on, such as ios16.")] = None,
+    runtime_version: RuntimeVersion = None,
+    backends: Backends = None,
+    min_os: MinOs = None,
     builds: Annotated[Path | None, typer.Option(help="Or a YAML file of several app builds.")] = None,
-    junit: Annotated[
-        Path | None, typer.Option(help="Write a JUnit report, with a test for each package.")
-    ] = None,
+    junit: JUnit = None,
     as_json: Json = False,
 ) -> None:
     """Say whether an app build can load these packages. Exits 1 if anything is missing."""
@@ -229,7 +232,10 @@ def check(
         names = None if backends is None else backends.replace(",", " ").split()
         app_builds = [AppBuild(str(against or "the app"), name, runtime_version, linked, names, min_os)]
     packages = _read(files)
-    verdicts = [verdict for build in app_builds for verdict in check_all(packages, build)]
+    report([verdict for build in app_builds for verdict in check_all(packages, build)], junit, as_json)
+
+
+def report(verdicts: list["Verdict"], junit: Path | None, as_json: bool) -> None:
     passed = all(verdict.loads for verdict in verdicts)
     if junit:
         from packhouse_shared.operators.junit import junit_report

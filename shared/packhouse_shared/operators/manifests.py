@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from pydantic import ValidationError
 
 from packhouse_shared.errors import InputError
 from packhouse_shared.hashing import hash_path
 from packhouse_shared.manifest import Manifest, Package
-from packhouse_shared.operators.needs import Needs
+from packhouse_shared.operators.lists import OperatorList
+from packhouse_shared.operators.needs import Format, Needs, Trace
 from packhouse_shared.operators.sources import read_package, with_hash
 
 
@@ -20,10 +22,30 @@ def package_needs(manifest: Manifest, package: Package, folder: Path) -> Needs:
     needs = with_hash(read_package(path), path)
     if hash_path(path) != package.sha256:
         raise InputError(f"{path} is not the file that its manifest describes: the hash differs")
-    return named(needs, manifest, package)
+    return _named(needs, manifest, package)
 
 
-def named(needs: Needs, manifest: Manifest, package: Package) -> Needs:
+def recorded_needs(manifest: Manifest, package: Package, listed: OperatorList | None) -> Needs:
+    """Without opening the package: from its entry, and for ExecuTorch from the operator list beside it."""
+    details = package.details
+    traced = details.get("traced_operators")
+    keys = listed.et_kernel_metadata if listed else {}
+    needs = Needs(
+        format=cast(Format, package.format),
+        name=manifest.name,
+        operators=package.operators,
+        backends=package.backends,
+        kernel_keys={name: sorted(each) for name, each in keys.items()},
+        bytecode_version=details.get("bytecode_version"),
+        operator_version=details.get("operator_version"),
+        custom_classes=details.get("custom_classes", []),
+        trace=Trace(traced, traced_on=details.get("traced_on")) if traced else None,
+        min_os=details.get("min_os"),
+    )
+    return _named(needs, manifest, package)
+
+
+def _named(needs: Needs, manifest: Manifest, package: Package) -> Needs:
     exporter = manifest.tools.get("executorch") if needs.format == "executorch" else None
     return replace(
         needs, name=manifest.name, version=manifest.version, asset=package.path, exporter_version=exporter

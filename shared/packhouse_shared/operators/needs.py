@@ -1,13 +1,13 @@
 """What one model asks of a runtime."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from packhouse_shared.errors import InputError
 from packhouse_shared.operators.lists import OperatorList
 from packhouse_shared.operators.names import IDENTIFIER, KERNEL_KEY, KERNEL_TAG, OPERATOR, check_names
+from packhouse_shared.operators.versions import ios_release, release
 
 Format = Literal["coreml", "executorch", "lite"]
 
@@ -52,7 +52,9 @@ class Trace:
 
 
 @dataclass(frozen=True)
-class Needs:
+class PackageNeeds:
+    """What `ops list --json` prints."""
+
     format: Format
     name: str
     # The root operators: those that the file itself calls.
@@ -77,16 +79,14 @@ class Needs:
     # Core ML, alone or as ExecuTorch's backend: the oldest system that has the program's opset, as `ios17`.
     min_os: str | None = None
 
-    # Where the source was a finished list, not a model: that list, which is merged as it is.
-    listed: OperatorList | None = None
-
     def __post_init__(self) -> None:
-        if self.listed is None:
-            check_names(self.operators, IDENTIFIER if self.format == "coreml" else OPERATOR, "an operator")
-            check_names(self.kernel_keys, OPERATOR, "an operator")
-            check_names(
-                (key for keys in self.kernel_keys.values() for key in keys), KERNEL_KEY, "a kernel key"
-            )
+        check_names(self.operators, IDENTIFIER if self.format == "coreml" else OPERATOR, "an operator")
+        check_names(self.kernel_keys, OPERATOR, "an operator")
+        check_names((key for keys in self.kernel_keys.values() for key in keys), KERNEL_KEY, "a kernel key")
+        if self.exporter_version:
+            release(self.exporter_version)
+        if self.min_os:
+            ios_release(self.min_os)
         check_names(self.backends, IDENTIFIER, "a backend")
         check_names(self.custom_classes, IDENTIFIER, "a custom class")
 
@@ -96,5 +96,12 @@ class Needs:
 
     def to_json(self) -> dict[str, Any]:
         """Leaves out what doesn't apply, but for `operators`."""
-        data: Mapping[str, Any] = vars(self) | {"trace": self.trace and vars(self.trace), "listed": None}
+        data = {each.name: getattr(self, each.name) for each in fields(PackageNeeds)}
+        data["trace"] = self.trace and vars(self.trace)
         return {key: value for key, value in data.items() if value or key == "operators"}
+
+
+@dataclass(frozen=True)
+class Needs(PackageNeeds):
+    # Where the source was a finished list, not a model: that list, which is merged as it is.
+    listed: OperatorList | None = None

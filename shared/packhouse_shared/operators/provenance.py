@@ -1,7 +1,10 @@
 """The files that say which models an app's lists came from. They change with every model, so no compiler reads them."""
 
 import json
+import math
 from collections.abc import Iterable, Sequence
+
+import yaml
 
 from packhouse_shared.operators.needs import Needs
 
@@ -40,9 +43,15 @@ def model_configs(models: Sequence[Needs]) -> str:
                 "kernel_metadata": trace.kernel_dtypes or {},
                 "build_features": trace.build_features,
             }
-        lines.append(f"- model: {json.dumps(about)}")
+        lines.append(f"- model: {_flow(about)}")
         lines += [f"  {key}: {json.dumps(value)}" for key, value in entry.items()]
     return "\n".join(lines or ["[]"]) + "\n"
+
+
+def _flow(about: dict[str, str | None]) -> str:
+    """JSON and YAML escape what is beyond ASCII in different ways."""
+    text = json.dumps(about)
+    return yaml.safe_dump(about, default_flow_style=True, width=math.inf).strip() if "\\u" in text else text
 
 
 def model_records(models: Sequence[Needs]) -> list[dict[str, object]]:

@@ -27,7 +27,7 @@ from packhouse_shared.operators.lists import (
     base_name,
 )
 from packhouse_shared.operators.names import IDENTIFIER, KERNEL_KEY, KERNEL_TAG, OPERATOR
-from packhouse_shared.operators.needs import Needs, Trace
+from packhouse_shared.operators.needs import Needs, PackageNeeds, Trace
 
 MAX_LIST_BYTES = 64_000_000
 
@@ -191,7 +191,7 @@ class _Reader:
         named = Document(
             self.document.name, {"name": Path(self.document.name).stem} | data, self.document.lines
         )
-        return validate(named, RootModel[Needs]).root
+        return Needs(**vars(validate(named, RootModel[PackageNeeds]).root))
 
     def mapping(self, value: Any, at: Location, known: tuple[str, ...] = ()) -> dict[str, Any]:
         if value is None:
