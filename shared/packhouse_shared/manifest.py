@@ -20,7 +20,7 @@ class SourceRecord(BaseModel):
 
 
 class OperatorCalls(BaseModel):
-    """Calls of one operator with the same arguments; a tensor is written as `float32[1, 128]`."""
+    """Calls of one operator with the same arguments; `args` is written as in PyTorch's operator logs."""
 
     operator: str
     args: str

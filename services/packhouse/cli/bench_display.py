@@ -133,7 +133,7 @@ def print_run(run: Run, top: int) -> None:
     _show(console, "Packages that were not measured, or are wrong", "package|status|reason", rows, None)
 
     if run.cases:
-        counts = Counter(case.status for case in run.cases)
+        counts: Counter[str] = Counter(case.status for case in run.cases)
         notes = {
             "noisy": sum(case.noisy for case in run.cases),
             "reused": sum(case.reused for case in run.cases),

@@ -85,7 +85,10 @@ def list_runners(server: Server = None) -> None:
         for each in client.runners():
             offered = "; ".join([*(str(offer.device) for offer in each.devices), ", ".join(each.runtimes)])
             print(
-                f"{each.name}  {'online' if each.online else 'lost'}  {''.join(filter(str.isprintable, offered))}"
+                each.name,
+                "online" if each.online else "lost",
+                "".join(filter(str.isprintable, offered)),
+                sep="  ",
             )
 
 

@@ -48,7 +48,7 @@ class BenchmarkClient(Files):
         return self.call(Page[Benchmark], "GET", "/v1/benchmarks", params=query).items
 
     def wait(self, benchmark_id: str, patience_seconds: float, say: Callable[[str], None]) -> Benchmark:
-        """Gives up once no runner has been able to go on for `patience_seconds`. The benchmark stays queued."""
+        """Gives up once no runner could go on for `patience_seconds`. The benchmark stays queued."""
         said, able_at = None, time.monotonic()
         while (benchmark := self.call(Benchmark, "GET", _path(benchmark_id))).status in ACTIVE:
             if not benchmark.waiting:

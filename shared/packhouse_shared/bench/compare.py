@@ -1,8 +1,8 @@
 """Says what became slower between two runs, by more than noise explains.
 
 Differences are taken between logarithms. One counts when it passes the threshold, and also three standard
-errors after allowing for how much busier the core was. The error has two parts: each median's own interval, and
-what varies from run to run, which no single run shows. That is read from how the cases' ratios scatter.
+errors after allowing for how much busier the core was. The error has two parts: each median's own interval,
+and what varies from run to run. No single run shows that, so it is read from how the cases' ratios scatter.
 """
 
 import math

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from packhouse_shared.bench.arguments import parse_arguments, tensors_in
@@ -116,7 +116,12 @@ class CaseResult(Measurement):
 
     @classmethod
     def of(cls, case: Case, measurement: Measurement, peak: Peak, runner: str | None = None) -> "CaseResult":
-        named = {"operator": case.operator, "args": case.args, "count": case.calls, "models": case.models}
+        named: dict[str, Any] = {
+            "operator": case.operator,
+            "args": case.args,
+            "count": case.calls,
+            "models": case.models,
+        }
         result = cls(**named | vars(measurement), runner=runner)
         if result.median_us and result.bytes:
             result.gb_per_s = result.bytes / result.median_us / 1e3
@@ -251,6 +256,6 @@ class Run:
 
     def to_json(self) -> dict[str, Any]:
         # `asdict` copies every sample, which takes seconds on a large run.
-        rest = asdict(Run(**vars(self) | {"cases": []}))
+        rest = asdict(replace(self, cases=[]))
         first = dict.fromkeys(("operator", "args", "count"))
         return rest | {"cases": [first | vars(case) for case in self.cases]}

@@ -26,7 +26,7 @@ from packhouse_shared.rest import ACTIVE
 UNFINISHED = ("queued", "leased")
 PACKAGE_RESULTS = TypeAdapter(list[PackageResult])
 
-Work = Sequence[Case] | Sequence[PackageWork]
+Work = Sequence[Case | PackageWork]
 
 
 def create(

@@ -54,7 +54,7 @@ def _plan(database: Database, row: Row[Any], runner: Runner) -> None:
             select(items.c.work).filter_by(benchmark_id=row.id).order_by(items.c.number)
         )
         cases = [Case(**work) for work in stored]
-        keys, known = [case.key for case in cases], {}
+        keys, known = [case.key for case in cases], dict[str, Measurement]()
         earlier = select(timings).filter_by(
             project=row.project, device=offer.device.key_under(options.method)
         )

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packhouse_shared.bench.builds import package_work, traced_cases
 from packhouse_shared.bench.results import Run
@@ -16,13 +17,15 @@ from packhouse_workers.bench.local import LocalRun
 from packhouse_workers.bench.packages import time_package
 from packhouse_workers.bench.session import Setup
 from packhouse_workers.execution.children import Children
-from packhouse_workers.pipeline.context import Context
+
+if TYPE_CHECKING:
+    from packhouse_workers.pipeline.context import Context
 
 
 def benchmark_build(
-    config: BuildConfig, manifest: Manifest, out: Path, capture: Path, context: Context
+    config: BuildConfig, manifest: Manifest, out: Path, capture: Path, context: "Context"
 ) -> None:
-    """Writes `benchmark-NAME.json` beside the manifest. As on a server, the build's verdict stays as it is."""
+    """Writes `benchmark-NAME.json` beside the manifest. The build's verdict stays as it is."""
     for options in config.benchmarks:
         file = out / f"benchmark-{options.name}.json"
         file.unlink(missing_ok=True)
@@ -32,7 +35,7 @@ def benchmark_build(
             try:
                 if options.runner:
                     raise InputError(f"it asks for the runner {options.runner}; use `packhouse submit`")
-                run = run_here(manifest, options, out, capture, context.children, stage.say)
+                run = _run(manifest, options, out, capture, context.children, stage.say)
             except (InputError, MachineError) as error:
                 stage.failed, stage.outcome = True, f"not run: {error}"
             else:
@@ -40,11 +43,11 @@ def benchmark_build(
                 stage.failed, stage.outcome = run.failed, f"see {file}"
 
 
-def run_here(
+def _run(
     manifest: Manifest,
     options: BenchmarkConfig,
     out: Path,
-    capture: Path | None,
+    capture: Path,
     children: Children,
     say: Callable[[str], None],
 ) -> Run:

@@ -28,6 +28,8 @@ _READS_NO_DATA = (
 _LOOKUPS = {"embedding", "index", "_unsafe_index", "index_select", "gather", "take"}
 _LOSS_LOOKUPS = {"nll_loss_forward", "nll_loss_backward"}
 
+_is_alias_of = torch._C._is_alias_of  # type: ignore[attr-defined]
+
 
 def tensors_of(value: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
@@ -98,9 +100,7 @@ class Call:
 
     def new_tensors(self, result: Any) -> list[torch.Tensor]:
         inputs = tensors_of(self._given)
-        return [
-            each for each in tensors_of(result) if not any(torch._C._is_alias_of(each, old) for old in inputs)
-        ]
+        return [each for each in tensors_of(result) if not any(_is_alias_of(each, old) for old in inputs)]
 
     def spare_bytes(self) -> int:
         """What `restorer` keeps."""

@@ -12,6 +12,7 @@ from packhouse_shared.config.targets import MANIFEST_FILE
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.events import Event
 from packhouse_shared.manifest import Failure, Manifest, TargetResult, assemble
+from packhouse_workers.bench.builds import benchmark_build
 from packhouse_workers.formats import FORMATS
 from packhouse_workers.pipeline.capturing import capture
 from packhouse_workers.pipeline.context import CONVERT, VERIFY, Context
@@ -38,6 +39,7 @@ def build(config: BuildConfig, root: Path, out: Path, context: Context) -> Manif
         manifest = assemble(config, record, results)
         (staged / MANIFEST_FILE).write_text(manifest.to_text(), encoding="utf-8")
         outdir.publish(staged, out)
+        benchmark_build(config, manifest, out, captured, context)
     return manifest
 
 
