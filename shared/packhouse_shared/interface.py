@@ -75,3 +75,5 @@ class Method(BaseModel):
 class Interface(BaseModel):
     schema_version: Literal[1] = 1
     methods: list[Method]
+    # The config's version and metadata, in formats that have no place of their own for them.
+    metadata: dict[str, str] = {}

@@ -43,10 +43,10 @@ def build_locally(loaded: "LoadedConfig", out: Path, verbose: bool = False) -> "
         try:
             return pipeline.build(loaded.config, loaded.root, out, context)
         except InputError as error:
-            raise _placed(error, loaded) from None
+            raise placed(error, loaded) from None
 
 
-def _placed(error: InputError, loaded: "LoadedConfig") -> InputError:
+def placed(error: InputError, loaded: "LoadedConfig") -> InputError:
     """A stage knows only the key that is wrong; the document knows its line."""
     match = re.match(r"((\w+)[\w.]*): (.*)", error.message, re.DOTALL)
     if not match or match[2] not in type(loaded.config).model_fields:

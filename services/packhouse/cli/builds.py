@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from packhouse.cli.build import _placed
+from packhouse.cli.build import placed
 from packhouse_shared.errors import CancelledError, InputError, MachineError, RefusedError
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def submit(
             try:
                 _collect(client, build.id, out, verbose)
             except InputError as error:
-                raise _placed(error, loaded) from None
+                raise placed(error, loaded) from None
         else:
             print(build.id)
 

@@ -1,0 +1,1 @@
+"""Makes weights smaller. What is here knows no format; each format stores the results its own way."""

@@ -1,0 +1,119 @@
+"""Converts a capture to a Core ML package."""
+
+from typing import Any
+
+import coremltools as ct
+import torch
+from coremltools.converters.mil.mil import Program
+
+from packhouse_shared.config import CoreMLTarget
+from packhouse_shared.errors import Cause, RefusedError
+from packhouse_shared.interface import INTERFACE_KEY, Interface, Method
+from packhouse_workers.compression.weights import find_weights, quantize
+from packhouse_workers.execution.children import progress
+from packhouse_workers.formats.coreml import features, package
+from packhouse_workers.formats.coreml.function import build_function
+from packhouse_workers.formats.coreml.ops import accepts
+from packhouse_workers.formats.coreml.precision import choose_fp32
+from packhouse_workers.formats.coreml.site import Scope
+from packhouse_workers.formats.protocol import Conversion, Converted
+from packhouse_workers.repairs.boundary import Boundary
+from packhouse_workers.repairs.graph import Graph
+from packhouse_workers.repairs.ledger import Ledger
+from packhouse_workers.repairs.legalize import Dialect
+from packhouse_workers.repairs.prepare import prepare
+
+DIALECT = Dialect("Core ML", accepts, max_rank=5)
+BOUNDARY = Boundary(range(1, 6), lambda dtype: torch.float32 if dtype.is_floating_point else torch.int32)
+
+
+def convert(job: Conversion) -> Converted:
+    target = job.target
+    assert isinstance(target, CoreMLTarget)
+    min_os = _min_os(job, target)
+    opset = ct.target[min_os.replace("ios", "iOS")]
+    ledger = Ledger(target.skip_repairs)
+    prepared = prepare(job.capture, DIALECT, BOUNDARY, ledger)
+    converted = Converted(details={"min_os": min_os, "precision": target.precision}, calibrated=job.diagnose)
+
+    program = Program()
+    for graph, method in prepared:
+        method.function = method.name if len(prepared) > 1 else "main"
+        program.add_function(method.function, _function(job, graph, method, opset, ledger, converted))
+    methods = [method for _, method in prepared]
+    program.default_function_name = methods[0].function
+    program.export_as_multifunction = len(methods) > 1
+
+    progress(message="saving")
+    spec = package.serialize(program, opset, job.path, _classifier(job, methods, converted))
+    metadata = {"version": job.config.version, **job.config.metadata}
+    package.save(spec, job.path, metadata | {INTERFACE_KEY: Interface(methods=methods).model_dump_json()})
+    converted.repairs = ledger.repairs()
+    for repair in converted.repairs:
+        if repair.name == "keep-fp32":
+            converted.warnings.append(
+                f"these stay in fp32, and so leave the Neural Engine: {'; '.join(repair.operators)}"
+            )
+    return converted
+
+
+def _function(
+    job: Conversion, graph: Graph, method: Method, opset: Any, ledger: Ledger, converted: Converted
+) -> Any:
+    assert isinstance(job.target, CoreMLTarget)
+    is_half = job.target.precision == "fp16"
+    compressed = {}
+    if job.target.compression == "int8":
+        for node, axis in find_weights(graph).items():
+            compressed[node] = quantize(
+                graph.constants[node], axis, torch.float16 if is_half else torch.float32
+            )
+            if job.diagnose:
+                graph.constants[node] = compressed[node].expanded().to(graph.constants[node].dtype)
+    in_fp32 = choose_fp32(job, graph, method, ledger) if is_half else set(graph.operations())
+
+    progress(message=f"writing {method.name} as MIL")
+    state_names = features.name_features(method)
+    function = build_function(Scope(graph, ledger, in_fp32, compressed), method, state_names, opset)
+    described, warnings = features.input_types(method, job.capture.index.images, opset >= ct.target.iOS18)
+    function.set_input_types(tuple(described))
+    converted.warnings += warnings
+    if exact := [state.name for state in method.state if "float" not in state.dtype]:
+        converted.warnings.append(
+            f"Core ML holds state in fp16, which counts only up to 2,048: {', '.join(exact)}"
+        )
+    return function
+
+
+def _min_os(job: Conversion, target: CoreMLTarget) -> str:
+    methods = job.capture.methods
+    needs = {
+        "a model with state": "ios18" if any(method.state for method in methods) else None,
+        "a package with several methods": "ios18" if len(methods) > 1 else None,
+        "compression": "ios16" if target.compression != "none" else None,
+    }
+    if not target.min_os:
+        several_lists = any(features.enumerated_inputs(method) > 1 for method in methods)
+        return max("ios18" if several_lists else "ios17", *(lowest or "" for lowest in needs.values()))
+    causes = [
+        Cause(f"{what} needs {lowest}", hint=f"set min_os: {lowest}")
+        for what, lowest in needs.items()
+        if lowest and target.min_os < lowest
+    ]
+    if causes:
+        raise RefusedError(f"{target.min_os} can't run this package", causes)
+    return target.min_os
+
+
+def _classifier(job: Conversion, methods: list[Method], converted: Converted) -> Any:
+    """Adds the label outputs that Vision reads. The scores stay an output too."""
+    if not job.config.labels:
+        return None
+    scores, labels = methods[0].outputs[0].feature, job.capture.index.labels
+    assert scores
+    if len(methods) > 1 or any(size != 1 for size in scores.shape[:-1]) or len(set(labels)) < len(labels):
+        converted.warnings.append(
+            "a Core ML classifier has one method, one row of scores and distinct labels, so they are only in assets/"
+        )
+        return None
+    return ct.ClassifierConfig(labels, predicted_probabilities_output=scores.name)

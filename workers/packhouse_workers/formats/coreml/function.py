@@ -1,0 +1,146 @@
+"""Builds one MIL function from a graph that holds only operators with a lowering."""
+
+import operator
+import traceback
+from typing import Any
+
+import torch
+from coremltools.converters.mil import Builder as mb
+from coremltools.converters.mil.mil import Function, Var, get_new_symbol, types
+from torch.fx import Node
+
+from packhouse_shared.errors import Cause, RefusedError
+from packhouse_shared.interface import Method
+from packhouse_workers.capture.places import node_cause, summary
+from packhouse_workers.formats.coreml.ops import LOWERINGS
+from packhouse_workers.formats.coreml.site import Scope, Site, cast
+from packhouse_workers.repairs.graph import Graph
+from packhouse_workers.repairs.nodes import arguments, tensors_in, value
+
+_FEATURE_KINDS = {"float32": "fp32", "int32": "int32"}
+_TYPES = {"fp16": types.fp16, "fp32": types.fp32, "int32": types.int32, "bool": types.bool}
+
+
+def build_function(scope: Scope, method: Method, state_names: list[str], opset: Any) -> Function:
+    graph = scope.graph
+    inputs = [port.feature for port in method.inputs if port.feature]
+    symbols: dict[Any, Any] = {}
+
+    def shape_of(tensor: torch.Tensor) -> list[Any]:
+        return [
+            size if isinstance(size, int) else symbols.setdefault(size.node.expr, get_new_symbol())
+            for size in tensor.shape
+        ]
+
+    placeholders = {
+        feature.name: mb.placeholder(shape_of(value(node)), dtype=_TYPES[_FEATURE_KINDS[feature.dtype]])
+        for feature, node in zip(inputs, graph.inputs, strict=True)
+    }
+    for name, initial in zip(state_names, graph.state.values(), strict=True):
+        placeholders[name] = mb.state_tensor_placeholder(tuple(initial.shape) or (1,), dtype=types.fp16)
+
+    with Function(placeholders, opset_version=opset) as function:
+        scope.values |= {
+            node: function.inputs[each.name] for each, node in zip(inputs, graph.inputs, strict=True)
+        }
+        states = [function.inputs[name] for name in state_names]
+        scope.values |= {
+            node: _read_state(state, graph.state[node])
+            for node, state in zip(graph.state, states, strict=True)
+        }
+        causes = []
+        for node in _needed(graph):
+            try:
+                scope.values[node] = _lower(Site(scope, node), shape_of)
+            except (
+                RefusedError,
+                ValueError,
+                TypeError,
+                AssertionError,
+                NotImplementedError,
+                IndexError,
+            ) as error:
+                traceback.print_exc()
+                causes.append(_cause(node, error))
+                # A stand-in lets the rest of the graph show its problems too.
+                scope.values[node] = _stand_in(Site(scope, node), shape_of)
+        if causes:
+            raise RefusedError("Core ML can't run this model", causes)
+        end = Site(scope, graph.output)
+        for state, initial, update in zip(states, graph.state.values(), graph.outputs, strict=False):
+            _write_state(state, initial, end(update, "fp16"))
+        function.set_outputs(
+            [
+                mb.identity(x=end(node, _FEATURE_KINDS[port.feature.dtype]), name=port.feature.name)
+                for node, port in zip(graph.results, method.outputs, strict=True)
+                if port.feature
+            ]
+        )
+    return function
+
+
+def _needed(graph: Graph) -> list[Node]:
+    """Sizes are computed from the inputs' shapes, so a tensor is never needed for its size alone."""
+    needed = {graph.output}
+    for node in reversed(graph.operations()):
+        if tensors_in(node) and not needed.isdisjoint(node.users):
+            needed.add(node)
+    return [node for node in graph.operations() if node in needed]
+
+
+def _lower(at: Site, shape_of: Any) -> Any:
+    node = at.node
+    if node.target is operator.getitem:
+        source, index = arguments(node)
+        return at.scope.values[source][index]
+    result = LOWERINGS[node.target].emit(at, *arguments(node))
+    for variable, tensor in zip(
+        [result] if isinstance(result, Var) else result, tensors_in(node), strict=False
+    ):
+        _check_shape(variable, shape_of(tensor))
+    return result
+
+
+def _check_shape(variable: Var, shape: list[Any]) -> None:
+    pairs = list(zip(variable.shape, shape, strict=False))
+    known = [(found, size) for found, size in pairs if isinstance(size, int)]
+    if variable.rank != len(shape) or any(
+        not types.symbolic.is_symbolic(found) and found != size for found, size in known
+    ):
+        raise RefusedError(f"Core ML gives the shape {list(variable.shape)} here, and PyTorch {shape}")
+    # MIL forgets fixed sizes once a shape is computed at run time, and layers need their channels.
+    if any(types.symbolic.is_symbolic(found) for found, _ in known):
+        variable._sym_type = types.tensor(
+            variable.dtype, [size if isinstance(size, int) else found for found, size in pairs]
+        )
+
+
+def _stand_in(at: Site, shape_of: Any) -> Any:
+    variables = []
+    for tensor in tensors_in(at.node):
+        variable = mb.fill(shape=[1] * max(tensor.dim(), 1), value=at(0, at.kind(tensor.dtype)))
+        variable._sym_type, variable._sym_val = types.tensor(variable.dtype, shape_of(tensor)), None
+        variables.append(variable)
+    return variables[0] if isinstance(value(at.node), torch.Tensor) else variables
+
+
+def _cause(node: Node, error: Exception) -> Cause:
+    message = str(error) if isinstance(error, RefusedError) else summary(error)
+    return node_cause(
+        node, message, "raise min_os, fix the inputs' shapes, or write this step with simpler operators"
+    )
+
+
+# Core ML starts every state at zero, so it holds the difference from the model's initial value.
+def _read_state(state: Var, initial: torch.Tensor) -> Var:
+    current = mb.read_state(input=state)
+    if initial.any():
+        current = mb.add(x=current, y=initial.half().reshape(current.shape).numpy())
+    return current if initial.dim() else mb.squeeze(x=current)
+
+
+def _write_state(state: Var, initial: torch.Tensor, update: Var) -> None:
+    update = update if initial.dim() else mb.expand_dims(x=update, axes=[0])
+    if initial.any():
+        update = mb.sub(x=update, y=initial.half().reshape(update.shape).numpy())
+    mb.coreml_update_state(state=state, value=cast(update, "fp16"))

@@ -1,0 +1,58 @@
+"""Operators along axes."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from coremltools.converters.mil import Builder as mb
+from coremltools.converters.mil.mil import Var
+from torch.fx import Node
+
+from packhouse_workers.formats.coreml.ops.registry import lowers
+from packhouse_workers.formats.coreml.site import Site
+from packhouse_workers.repairs.nodes import value
+
+aten = torch.ops.aten
+
+
+def _reduce(name: str, at: Site, x: Node, axes: Sequence[int] | int | None, keep: bool, *_: Any) -> Var:
+    source, rank = at.numeric(x) if at.result.dtype == torch.bool else at(x), value(x).dim()
+    if not rank:
+        return source
+    axes = [axes] if isinstance(axes, int) else axes or range(rank)
+    return getattr(mb, name)(x=source, axes=sorted(axis % rank for axis in axes), keep_dims=keep)
+
+
+for _operator, _name in {
+    aten.sum.dim_IntList: "reduce_sum",
+    aten.mean.dim: "reduce_mean",
+    aten.amax.default: "reduce_max",
+    aten.amin.default: "reduce_min",
+    aten.prod.dim_int: "reduce_prod",
+    aten.logsumexp.default: "reduce_log_sum_exp",
+}.items():
+    lowers(_operator)(partial(_reduce, _name))
+
+
+@lowers(aten.linalg_vector_norm.default, when=lambda x, order, *_: order in (1, 2))
+def norm(at: Site, x: Node, order: float, *rest: Any) -> Var:
+    return _reduce(f"reduce_l{order:.0f}_norm", at, x, *rest)
+
+
+def _place_of(name: str, at: Site, x: Node, axis: int | None, keep: bool) -> Var:
+    if axis is not None:
+        return getattr(mb, name)(x=at.numeric(x), axis=axis, keep_dims=keep)
+    place = getattr(mb, name)(x=mb.reshape(x=at.numeric(x), shape=[-1]), axis=0, keep_dims=False)
+    return mb.expand_dims(x=place, axes=list(range(value(x).dim()))) if keep else place
+
+
+lowers(aten.argmax.default)(partial(_place_of, "reduce_argmax"))
+lowers(aten.argmin.default)(partial(_place_of, "reduce_argmin"))
+lowers(aten.cumsum.default)(lambda at, x, axis, _: mb.cumsum(x=at(x), axis=axis))
+lowers(aten._softmax.default)(lambda at, x, axis, _: mb.softmax(x=at(x), axis=axis))
+lowers(aten.topk.default)(
+    lambda at, x, count, axis, largest, _: mb.topk(
+        x=at.numeric(x), k=at.size(count), axis=axis, ascending=not largest
+    )
+)

@@ -1,0 +1,65 @@
+"""Converts a capture to an ExecuTorch program."""
+
+import traceback
+from typing import Any
+
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
+from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+
+from packhouse_shared.config import ExecuTorchTarget
+from packhouse_shared.errors import Cause, PackhouseError, RefusedError
+from packhouse_shared.interface import INTERFACE_KEY, Interface, Method
+from packhouse_shared.operators import write_pte_operator_list
+from packhouse_workers.capture.places import summary
+from packhouse_workers.execution.children import progress
+from packhouse_workers.formats.executorch.compress import compress
+from packhouse_workers.formats.executorch.dialect import BOUNDARY, DIALECT
+from packhouse_workers.formats.protocol import OPERATOR_LIST, Conversion, Converted
+from packhouse_workers.repairs.graph import Graph
+from packhouse_workers.repairs.ledger import Ledger
+from packhouse_workers.repairs.prepare import prepare
+from packhouse_workers.repairs.program import to_program
+
+
+def convert(job: Conversion) -> Converted:
+    target = job.target
+    assert isinstance(target, ExecuTorchTarget)
+    ledger = Ledger(target.skip_repairs)
+    prepared = prepare(job.capture, DIALECT, BOUNDARY, ledger)
+    for graph, _ in prepared:
+        if target.compression == "int8":
+            compress(graph, delegated=target.backend == "xnnpack")
+
+    progress(message=f"lowering to {target.backend}")
+    try:
+        program = _lower(prepared, target.backend, {"version": job.config.version, **job.config.metadata})
+    except (PackhouseError, MemoryError):
+        raise
+    except Exception as error:
+        traceback.print_exc()
+        hint = "try `backend: portable`; --verbose shows the whole error"
+        raise RefusedError("ExecuTorch can't lower this model", [Cause(summary(error), hint=hint)]) from None
+    with job.path.open("wb") as file:
+        program.write_to_file(file)
+    needs = write_pte_operator_list(job.path, job.path.with_name(OPERATOR_LIST))
+    return Converted(
+        repairs=ledger.repairs(),
+        operators=sorted(needs.operators),
+        backends=sorted(needs.backends),
+        details={"backend": target.backend},
+    )
+
+
+def _lower(prepared: list[tuple[Graph, Method]], backend: str, metadata: dict[str, str]) -> Any:
+    interface = Interface(methods=[method for _, method in prepared], metadata=metadata)
+    edge = to_edge_transform_and_lower(
+        {method.name: to_program(graph) for graph, method in prepared},
+        partitioner=[XnnpackPartitioner()] if backend == "xnnpack" else [],
+        constant_methods={INTERFACE_KEY: interface.model_dump_json()},
+        compile_config=EdgeCompileConfig(_check_ir_validity=False, _skip_dim_order=True),
+    )
+    states = [node.name for graph, _ in prepared for node in graph.state]
+    return edge.to_executorch(
+        ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(states)] if states else [])
+    )

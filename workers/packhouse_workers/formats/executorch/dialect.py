@@ -1,0 +1,66 @@
+"""What ExecuTorch's runtime can run, and run correctly."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from executorch.exir.operator.convert import to_out_variant
+from executorch.runtime import Runtime
+from torch.fx import Node
+from torch.fx.node import map_aggregate
+
+from packhouse_workers.repairs.boundary import Boundary
+from packhouse_workers.repairs.legalize import Dialect
+from packhouse_workers.repairs.nodes import arguments, overloads, value
+
+aten = torch.ops.aten
+
+# The lowering to the Edge dialect turns these into operators that have kernels.
+_LOWERED = {
+    aten.reshape.default, aten.linear.default, aten.permute.default, aten.transpose.int, aten.expand.default,
+    aten.slice.Tensor, aten.select.int, aten.unsqueeze.default, aten.squeeze.dim, aten.squeeze.dims,
+    aten.upsample_nearest2d.vec, aten.upsample_bilinear2d.vec, aten.hardswish.default, aten._to_copy.default,
+}  # fmt: skip
+# These have kernels, but the lowering would first decompose them into operators that have none.
+_DECOMPOSED = overloads(aten.var, aten.var_mean, aten.copy, aten.fill, aten.empty, aten.roll)
+
+# Kernels that fail, or give a wrong result, outside these conditions.
+_CONDITIONS: dict[Any, Callable[..., bool]] = {
+    aten.convolution.default: lambda x, *_: x.dim() < 5,
+    aten.remainder.Scalar: lambda x, _: x.is_floating_point(),
+    aten.remainder.Tensor: lambda x, _: x.is_floating_point(),
+    aten.index_put.default: lambda x, indices, update, accumulate: False,
+    aten.constant_pad_nd.default: lambda x, amounts, _: all(
+        isinstance(each, int) and each >= 0 for each in amounts
+    ),
+}
+
+
+@cache
+def _has_kernel(operator: Any) -> bool:
+    if (
+        not isinstance(operator, torch._ops.OpOverload)
+        or operator._can_decompose()
+        or operator in _DECOMPOSED
+    ):
+        return False
+    if torch.Tag.nondeterministic_seeded in operator.tags:
+        return False
+    try:
+        out_variant, _ = to_out_variant(operator)
+    except (RuntimeError, AssertionError):
+        return False
+    return bool(out_variant.name() in Runtime.get().operator_registry.operator_names)
+
+
+def _accepts(node: Node) -> bool:
+    if node.target not in _LOWERED and not _has_kernel(node.target):
+        return False
+    condition = _CONDITIONS.get(node.target)
+    return condition is None or condition(*map_aggregate(arguments(node), value))
+
+
+# XNNPACK claims tensors of any rank, and then can't load those above 6.
+DIALECT = Dialect("ExecuTorch", _accepts, max_rank=6)
+BOUNDARY = Boundary(range(7), lambda dtype: dtype)

@@ -1,0 +1,72 @@
+"""Runs a saved .pte in ExecuTorch's own runtime."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from executorch import runtime as executorch
+from pydantic import ValidationError
+
+from packhouse_shared.errors import RefusedError
+from packhouse_shared.interface import INTERFACE_KEY, Feature, Interface, Method
+from packhouse_shared.manifest import Level
+from packhouse_shared.readers.pte import describe_pte, read_pte
+from packhouse_shared.readers.stored_interface import parse_interface
+from packhouse_workers.formats.package import same_ports
+from packhouse_workers.formats.protocol import Runtime
+from packhouse_workers.tensors import Tensors
+
+
+class Host:
+    level: Level = "host"
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        program = read_pte(path)
+        self.interface = parse_interface(program.constant(INTERFACE_KEY), path) or _own_interface(path)
+        runtime = executorch.Runtime.get()
+        missing = set(program.backends) - set(runtime.backend_registry.registered_backend_names)
+        missing |= set(program.operators) - runtime.operator_registry.operator_names
+        if missing:
+            raise RefusedError(f"ExecuTorch's runtime on this machine lacks {', '.join(sorted(missing))}")
+        self.reset()
+
+    def run(self, method: Method, features: Tensors) -> Tensors:
+        inputs = [features[port.feature.name] for port in method.inputs if port.feature]
+        try:
+            if method.name not in self._methods:
+                self._program = self._program or executorch.Runtime.get().load_program(self._path)
+                self._methods[method.name] = self._program.load_method(method.name)
+            results = self._methods[method.name].execute(inputs)
+        except RuntimeError as error:
+            raise RefusedError(f"ExecuTorch can't run {method.name}: {error}") from None
+        names = [port.feature.name for port in method.outputs if port.feature]
+        if len(results) != len(names):
+            raise RefusedError(f"{method.name} gives {len(results)} outputs, not {len(names)}")
+        return {name: torch.as_tensor(result).clone() for name, result in zip(names, results, strict=True)}
+
+    def reset(self) -> None:
+        self._methods: dict[str, Any] = {}
+        self._program: Any = None
+
+    def warnings(self) -> list[str]:
+        return []
+
+
+def _own_interface(path: Path) -> Interface:
+    """For a program that another tool made."""
+
+    def ports(tensors: list[Any]) -> Any:
+        return same_ports(Feature(name=each.name, dtype=each.dtype, shape=each.shape) for each in tensors)
+
+    methods = sorted(describe_pte(path).methods, key=lambda method: method.name != "forward")
+    try:
+        return Interface(
+            methods=[Method(name=m.name, inputs=ports(m.inputs), outputs=ports(m.outputs)) for m in methods]
+        )
+    except ValidationError:
+        raise RefusedError(f"{path.name} takes or gives something other than tensors of numbers") from None
+
+
+def load(path: Path) -> Runtime:
+    return Host(path)

@@ -1,0 +1,1 @@
+"""Rewrites a captured graph until a target can run it. Repairs go by kind of operator, never by model."""

@@ -1,0 +1,90 @@
+"""Computes at build time what doesn't depend on the inputs."""
+
+import torch
+from torch.fx import Node, map_arg
+from torch.utils import _pytree as pytree
+
+from packhouse_workers.repairs.graph import Graph
+from packhouse_workers.repairs.nodes import arguments, is_static, overloads, value
+
+aten = torch.ops.aten
+
+# A large result of these is cheap to make and costly to store.
+_BROADCASTS = overloads(aten.expand, aten.repeat, aten.full, aten.zeros, aten.ones)
+_LARGEST_BROADCAST = 2**16
+_UNINITIALISED = overloads(
+    aten.empty, aten.empty_like, aten.new_empty, aten.empty_strided, aten.empty_permuted
+)
+
+
+def fold(graph: Graph, node: Node) -> bool:
+    if not isinstance(node.target, torch._ops.OpOverload) or not is_static(node):
+        return False
+    if any(source not in graph.constants for source in node.all_input_nodes):
+        return False
+    if torch.Tag.nondeterministic_seeded in node.target.tags:
+        return False
+    if node.target in _BROADCASTS and value(node).numel() > _LARGEST_BROADCAST:
+        return False
+    result = node.target(
+        *map_arg(node.args, graph.constants.get), **map_arg(node.kwargs, graph.constants.get)
+    )
+    if not all(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(result)):
+        return False
+    if node.target in _UNINITIALISED:
+        result = torch.zeros_like(result)
+    sources = node.all_input_nodes
+    folded = pytree.tree_map(lambda tensor: graph.add_constant(node.name, tensor), result)
+    # What is computed from a learnt weight, as by weight normalisation, is a weight too.
+    learnt = [source.meta["weight_name"] for source in sources if source.meta.get("weight_name")]
+    for constant in pytree.tree_leaves(folded) if learnt else ():
+        constant.meta["weight_name"] = learnt[0]
+    graph.substitute(node, folded)
+    for source in sources:
+        if not source.users:
+            del graph.constants[source]
+            graph.fx.erase_node(source)
+    return True
+
+
+def fold_batch_norms(graph: Graph) -> None:
+    """Into the convolution before, while the weights are still fp32 and not yet quantized."""
+    for norm in graph.fx.find_nodes(
+        op="call_function", target=aten._native_batch_norm_legit_no_training.default
+    ):
+        conv, gain, shift, mean, variance, _, epsilon = arguments(norm)
+        if conv.target is not aten.convolution.default or len(conv.users) > 1:
+            continue
+        source, weight, bias, *options = arguments(conv)
+        operands = [weight, bias, gain, shift, mean, variance]
+        is_transposed = options[3]
+        if is_transposed or any(each is not None and each not in graph.constants for each in operands):
+            continue
+        if any(user.args[1] != 0 for user in norm.users):
+            continue
+        weight, bias, gain, shift, mean, variance = map(graph.constants.get, operands)
+        fused = torch.nn.utils.fuse_conv_bn_weights(weight, bias, mean, variance, epsilon, gain, shift)
+        new_weight, new_bias = (graph.add_constant(conv.name, tensor) for tensor in fused)
+        new_weight.meta["weight_name"] = operands[0].meta.get("weight_name")
+        conv.args, conv.kwargs = (source, new_weight, new_bias, *options), {}
+        graph.substitute(norm, [conv])
+    graph.sweep()
+
+
+def fold_transposed_weights(graph: Graph) -> None:
+    """A product with a constant matrix becomes `linear`, which runtimes pack, delegate and quantize."""
+    for node in graph.operations():
+        if node.target is aten.mm.default:
+            (source, weight), bias = arguments(node), None
+        elif node.target is aten.addmm.default and arguments(node)[3:] == [1, 1]:
+            bias, source, weight = arguments(node)[:3]
+        else:
+            continue
+        is_bias = bias is None or (bias in graph.constants and value(bias).shape == value(weight).shape[1:])
+        if weight in graph.constants and is_bias and value(weight).is_floating_point():
+            transposed = graph.add_constant(weight.name, graph.constants[weight].t())
+            transposed.meta["weight_name"] = weight.meta.get("weight_name")
+            node.target, node.args, node.kwargs = aten.linear.default, (source, transposed, bias), {}
+            if not weight.users:
+                del graph.constants[weight]
+                graph.fx.erase_node(weight)

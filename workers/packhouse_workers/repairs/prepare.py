@@ -1,0 +1,28 @@
+"""Brings every method of a capture into what a target can run."""
+
+from packhouse_shared.errors import Cause, RefusedError
+from packhouse_shared.interface import Method
+from packhouse_workers.capture.saved import SavedCapture
+from packhouse_workers.execution.children import progress
+from packhouse_workers.repairs.boundary import Boundary, fit
+from packhouse_workers.repairs.graph import Graph
+from packhouse_workers.repairs.ledger import Ledger
+from packhouse_workers.repairs.legalize import Dialect, legalize
+
+
+def prepare(
+    capture: SavedCapture, dialect: Dialect, boundary: Boundary, ledger: Ledger
+) -> list[tuple[Graph, Method]]:
+    prepared = []
+    causes: list[Cause] = []
+    for source in capture.methods:
+        progress(message=f"repairing {source.name}")
+        graph = Graph(capture.program(source))
+        prepared.append((graph, fit(graph, source, boundary, ledger)))
+        causes += legalize(graph, dialect, ledger)
+    if causes:
+        distinct: dict[tuple[str | None, ...], Cause] = {}
+        for cause in causes:
+            distinct.setdefault((cause.operator, cause.module, cause.source), cause)
+        raise RefusedError(f"{dialect.name} can't run this model", list(distinct.values()))
+    return prepared

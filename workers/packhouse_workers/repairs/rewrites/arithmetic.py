@@ -1,0 +1,157 @@
+"""Rare functions and reductions, in forms that stay within fp16's range where they can."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from packhouse_workers.repairs.rewrites.registry import Unsuited, family, require_static
+
+aten = torch.ops.aten
+rewrites = family("rewrite-arithmetic")
+
+rewrites(aten.log2.default)(lambda x: x.log() / math.log(2))
+rewrites(aten.log10.default)(lambda x: x.log() / math.log(10))
+rewrites(aten.log1p.default)(lambda x: torch.where(x.abs() < 0.03, x - x * x * (0.5 - x / 3), (1 + x).log()))
+rewrites(aten.expm1.default)(lambda x: torch.where(x.abs() < 0.03, x + x * x * (0.5 + x / 6), x.exp() - 1))
+rewrites(aten.exp2.default)(lambda x: (x * math.log(2)).exp())
+rewrites(aten.erfc.default)(lambda x: 1 - x.erf())
+rewrites(aten.trunc.default)(lambda x: x.sign() * x.abs().floor())
+rewrites(aten.asinh.default)(lambda x: x.sign() * (x.abs() + torch.hypot(x, torch.ones(()))).log())
+rewrites(aten.acosh.default)(lambda x: (x + (x - 1).sqrt() * (x + 1).sqrt()).log())
+rewrites(aten.isnan.default)(lambda x: x != x)
+rewrites(aten.isinf.default)(lambda x: x.abs() == math.inf)
+rewrites(aten.signbit.default)(lambda x: x < 0)
+rewrites(aten.hardswish.default)(lambda x: x * torch.nn.functional.hardsigmoid(x))
+rewrites(aten.any.default)(lambda x: x.reshape(-1).any(0))
+rewrites(aten.any.dim, aten.any.dims)(
+    lambda x, axes, keep: (x != 0).int().amax(() if axes is None else axes, keep) > 0
+)
+rewrites(aten.all.default)(lambda x: x.reshape(-1).all(0))
+rewrites(aten.all.dim, aten.all.dims)(
+    lambda x, axes, keep: (x != 0).int().amin(() if axes is None else axes, keep) > 0
+)
+rewrites(aten._log_softmax.default)(
+    lambda x, axis, _: (x - x.amax(axis, True)) - (x - x.amax(axis, True)).exp().sum(axis, True).log()
+)
+rewrites(aten.sort.default)(lambda x, axis, descending: x.topk(x.shape[axis], axis, descending))
+rewrites(aten.sort.stable)(lambda x, stable, axis, descending: x.topk(x.shape[axis], axis, descending))
+rewrites(aten.kthvalue.default)(lambda x, k, axis, keep: _ranked(x, k, axis, keep))
+rewrites(aten.median.dim)(lambda x, axis, keep: _ranked(x, (x.shape[axis] + 1) // 2, axis, keep))
+rewrites(aten.median.default)(lambda x: x.reshape(-1).median(0).values)
+rewrites(aten.cumprod.default)(lambda x, axis, dtype: _scan(x.to(dtype or x.dtype), axis, torch.mul))
+rewrites(aten.logcumsumexp.default)(lambda x, axis: _scan(x, axis, torch.logaddexp))
+rewrites(aten.bucketize.Tensor)(lambda x, edges, int32, right: searchsorted(edges, x, int32, right))
+
+
+@rewrites(aten.hypot.default)
+def hypot(x: Tensor, y: Tensor) -> Tensor:
+    larger, smaller = torch.maximum(x.abs(), y.abs()), torch.minimum(x.abs(), y.abs())
+    ratio = smaller / torch.where(larger == 0, 1, larger)
+    return larger * (1 + ratio * ratio).sqrt()
+
+
+@rewrites(aten.atan2.default)
+def atan2(y: Tensor, x: Tensor) -> Tensor:
+    angle = torch.where(x == 0, y.sign() * (math.pi / 2), (y / torch.where(x == 0, 1, x)).atan())
+    return torch.where(x < 0, torch.where(y < 0, angle - math.pi, angle + math.pi), angle)
+
+
+@rewrites(aten.logaddexp.default)
+def logaddexp(x: Tensor, y: Tensor) -> Tensor:
+    distance = torch.where(x == y, 0, (x - y).abs())  # Equal infinities would give NaN.
+    return torch.maximum(x, y) + (1 + (-distance).exp()).log()
+
+
+@rewrites(aten.remainder.Tensor, aten.remainder.Scalar)
+def remainder(x: Tensor, divisor: Any) -> Tensor:
+    result: Tensor = x - torch.div(x, divisor, rounding_mode="floor") * divisor
+    return result
+
+
+@rewrites(aten.fmod.Tensor, aten.fmod.Scalar)
+def fmod(x: Tensor, divisor: Any) -> Tensor:
+    return x.sign() * (x.abs() % abs(divisor))
+
+
+@rewrites(aten.div.Tensor_mode, aten.div.Scalar_mode)
+def divide(x: Tensor, divisor: Any, rounding: str | None) -> Tensor:
+    if rounding is None:
+        return torch.div(x, divisor)
+    if rounding == "floor":
+        raise Unsuited
+    sign = divisor.sign() if isinstance(divisor, Tensor) else 1 if divisor > 0 else -1
+    return x.sign() * sign * torch.div(x.abs(), abs(divisor), rounding_mode="floor")
+
+
+@rewrites(aten.floor_divide.default)
+def floor_divide(x: Tensor, divisor: Any) -> Tensor:
+    return torch.div(x, divisor, rounding_mode="floor")
+
+
+@rewrites(aten.var_mean.correction)
+def var_mean(
+    x: Tensor, axes: Sequence[int] | None, correction: float | None, keep: bool
+) -> tuple[Tensor, Tensor]:
+    axes = axes or list(range(x.dim()))
+    mean = x.mean(axes, True)
+    variance = ((x - mean) * (x - mean)).mean(axes, keep)
+    if correction != 0:
+        count = math.prod(x.shape[axis] for axis in axes)
+        variance = variance * (count / (count - (1 if correction is None else correction)))
+    return variance, mean if keep else mean.squeeze(axes)
+
+
+rewrites(aten.var.correction)(lambda *given: var_mean(*given)[0])
+
+
+@rewrites(aten.searchsorted.Tensor)
+def searchsorted(
+    edges: Tensor, x: Tensor, int32: bool, right: bool, side: str | None = None, order: Any = None
+) -> Tensor:
+    if order is not None:
+        raise Unsuited
+    edges = edges if edges.dim() == 1 else edges.unsqueeze(-2)
+    passed = x[..., None] >= edges if right or side == "right" else x[..., None] > edges
+    return passed.sum(-1).to(torch.int32 if int32 else torch.int64)
+
+
+def _ranked(x: Tensor, k: int, axis: int, keep: bool) -> list[Tensor]:
+    last = [part.narrow(axis, k - 1, 1) for part in x.topk(k, axis, largest=False)]
+    return last if keep else [part.squeeze(axis) for part in last]
+
+
+def _doublings(length: int) -> list[int]:
+    require_static(length)
+    return [2**power for power in range((length - 1).bit_length())]
+
+
+def _scan(x: Tensor, axis: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """A running reduction in log2(length) steps."""
+    length = x.shape[axis]
+    for step in _doublings(length):
+        joined = combine(x.narrow(axis, step, length - step), x.narrow(axis, 0, length - step))
+        x = torch.cat([x.narrow(axis, 0, step), joined], axis)
+    return x
+
+
+def _running_extreme(
+    x: Tensor, axis: int, better: Callable[[Tensor, Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
+    values = _scan(x, axis, better)
+    places = torch.arange(x.shape[axis]).reshape(-1, *[1] * (x.dim() - 1 - axis % x.dim()))
+    return values, _scan(torch.where(x == values, places, 0), axis, torch.maximum)
+
+
+rewrites(aten.cummax.default)(lambda x, axis: _running_extreme(x, axis, torch.maximum))
+rewrites(aten.cummin.default)(lambda x, axis: _running_extreme(x, axis, torch.minimum))
+
+
+@family("inline-branches")(torch.ops.higher_order.cond)
+def cond(chosen: Tensor, if_true: Any, if_false: Any, operands: Sequence[Tensor]) -> list[Tensor]:
+    pairs = list(zip(if_true(*operands), if_false(*operands), strict=True))
+    if not isinstance(chosen, Tensor) or any(first.shape != second.shape for first, second in pairs):
+        raise Unsuited
+    return [torch.where(chosen.reshape(()), first, second) for first, second in pairs]

@@ -1,0 +1,94 @@
+"""Resizing as matrix products, and grid sampling as gathers."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from packhouse_workers.repairs.rewrites.registry import Unsuited, family, require_static
+
+aten = torch.ops.aten
+rewrites = family("rewrite-resampling")
+
+
+def _separable(operator: Any, rank: int, x: Tensor, size: Sequence[int] | None, *rest: Any) -> Tensor:
+    """The operator is linear and treats each axis alone, so its result on an identity is its matrix."""
+    require_static(x.shape[-rank:], size)
+    if not x.is_floating_point():
+        raise Unsuited
+    sizes = operator(x, size, *rest).shape[-rank:]
+    if all(each == 1 for each in sizes) and "avg_pool" in str(operator):
+        return x.mean(list(range(-rank, 0)), keepdim=True)
+    for number, (before, after) in enumerate(zip(x.shape[-rank:], sizes, strict=True)):
+        axis = number - rank
+        # Two rows in the other axes, as torch's antialiasing mishandles an axis of one.
+        shape = [before if each == number else 2 for each in range(rank)]
+        identity = torch.eye(before).reshape(
+            1, before, *[before if each == number else 1 for each in range(rank)]
+        )
+        wanted = size and [after if each == number else 2 for each in range(rank)]
+        options = [
+            [scale if each == number else 1.0 for each, scale in enumerate(option)]
+            if isinstance(option, list)
+            else option
+            for option in rest
+        ]
+        response = operator(identity.expand(1, before, *shape).contiguous(), wanted, *options)
+        matrix = response[0].movedim(axis, 1).reshape(before, after, -1)[..., 0]
+        x = (x.transpose(axis, -1) @ matrix.to(x.dtype)).transpose(axis, -1)
+    return x
+
+
+for _rank, _operators in {
+    1: [aten.upsample_linear1d.vec, aten.upsample_nearest1d.vec, aten._upsample_nearest_exact1d.vec],
+    2: [
+        aten.upsample_bilinear2d.vec, aten.upsample_bicubic2d.vec, aten.upsample_nearest2d.vec,
+        aten._upsample_bilinear2d_aa.vec, aten._upsample_bicubic2d_aa.vec, aten._upsample_nearest_exact2d.vec,
+        aten._adaptive_avg_pool2d.default,
+    ],
+    3: [
+        aten.upsample_trilinear3d.vec, aten.upsample_nearest3d.vec, aten._upsample_nearest_exact3d.vec,
+        aten._adaptive_avg_pool3d.default,
+    ],
+}.items():  # fmt: skip
+    for _operator in _operators:
+        rewrites(_operator)(partial(_separable, _operator, _rank))
+
+
+def _coordinate(grid: Tensor, size: int, padding: int, align_corners: bool) -> Tensor:
+    """From [-1, 1] to an index. Padding 0 is zeros, 1 the border, and 2 a reflection."""
+    low, span = (0.0, size - 1) if align_corners else (-0.5, size)
+    place = (grid + 1) * (span / 2) + low
+    if padding == 2 and span:
+        place = span - ((place - low) % (2 * span) - span).abs() + low
+    return place.clamp(0, size - 1) if padding else place
+
+
+@rewrites(aten.grid_sampler.default, aten.grid_sampler_2d.default, aten.grid_sampler_3d.default)
+def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
+    """Mode 0 is linear and 1 nearest."""
+    if mode > 1:
+        raise Unsuited
+    sizes, points = x.shape[2:], grid.reshape(grid.shape[0], 1, -1, grid.shape[-1])
+    neighbours = []
+    for axis, size in enumerate(sizes):
+        place = _coordinate(points[..., -1 - axis], size, padding, align_corners)
+        below = place.floor()
+        taps = [(place.round(), 1)] if mode else [(below, below + 1 - place), (below + 1, place - below)]
+        stride = math.prod(sizes[axis + 1 :])
+        neighbours.append(
+            [
+                (tap.clamp(0, size - 1).long() * stride, weight * ((tap >= 0) & (tap < size)).to(x.dtype))
+                for tap, weight in taps
+            ]
+        )
+    terms = []
+    for corner in itertools.product(*neighbours):
+        offsets, weights = zip(*corner, strict=True)
+        places = reduce(torch.add, offsets).expand(-1, x.shape[1], -1)
+        terms.append(x.flatten(2).gather(2, places) * reduce(torch.mul, weights))
+    return reduce(torch.add, terms).reshape(*x.shape[:2], *grid.shape[1:-1])
