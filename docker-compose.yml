@@ -72,6 +72,7 @@ services:
     profiles: [gpu]
     build: {context: ., dockerfile: deploy/Dockerfile, target: runner}
     platform: linux/amd64
+    hostname: gpu # the name that benchmarks call it by
     command: [runner, --server, "http://api:8400"]
     env_file: []
     environment:
