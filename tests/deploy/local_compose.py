@@ -1,6 +1,6 @@
 """Starts the compose file's services as processes on loopback, in place of a Docker engine.
 
-Commands, variables, health checks and their order are the file's own. Only addresses, ports and paths are moved.
+Commands, variables, health checks and their order are the file's own. Only addresses and paths are moved.
 """
 
 import json
