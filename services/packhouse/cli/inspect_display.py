@@ -103,7 +103,8 @@ def _function(function: FunctionDescription) -> None:
     _tensors("inputs", function.inputs)
     _tensors("outputs", function.outputs)
     _tensors("states", function.states)
-    cost = f"{_amount(function.flops, 'FLOP')}, {_amount(function.peak_activation_bytes, 'B')} of activations at the peak"
+    peak = _amount(function.peak_activation_bytes, "B")
+    cost = f"{_amount(function.flops, 'FLOP')}, {peak} of activations at the peak"
     cost += ", at the default shapes" if any(each.default_shape for each in function.inputs) else ""
     _section("cost", [f"at least {cost}" if function.costs_are_lower_bounds else cost])
     rows = [

@@ -1,6 +1,8 @@
 """What is refused before a run, and what each input and result must look like."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,15 +10,19 @@ from torch import Tensor
 from packhouse_shared.errors import Cause, InputError, RefusedError
 from packhouse_shared.interface import admits, format_shape
 from packhouse_shared.readers.mil import Feature, Function, Model
-from packhouse_shared.readers.mil.program import TensorType, Variable, tensor_of
+from packhouse_shared.readers.mil.program import Operation, TensorType, Variable, tensor_of
 from packhouse_workers.mil.registry import OPERATORS
 
 MAX_RANK = 5
+MAX_ELEMENTS = 2**31 - 1  # MIL's sizes and indices are 32-bit
+_FAULTS = (RuntimeError, ValueError, TypeError, LookupError, ArithmeticError, AttributeError, MemoryError)
 
 
 def check_runnable(model: Model) -> None:
     places: dict[tuple[str, str], list[str]] = {}
     for function in model.functions.values():
+        for variable in filter(_is_not_numeric, function.block.inputs):
+            places.setdefault(("input", "only numbers can be given"), []).append(variable.name)
         for variable in filter(_exceeds_rank, function.block.inputs):
             places.setdefault(("input", f"Core ML allows {MAX_RANK} dimensions"), []).append(variable.name)
         for operation in function.block.walk():
@@ -37,6 +43,11 @@ def check_runnable(model: Model) -> None:
 
 def _others(count: int) -> str:
     return f" and {count} more" if count else ""
+
+
+def _is_not_numeric(variable: Variable) -> bool:
+    tensor = tensor_of(variable.type)
+    return tensor is None or tensor.dtype == "string"
 
 
 def _exceeds_rank(variable: Variable) -> bool:
@@ -70,9 +81,27 @@ def default_shape(feature: Feature) -> list[int]:
     return feature.default_shape or [size if isinstance(size, int) else 1 for size in feature.shape]
 
 
-def check_shape(value: Tensor, declared: TensorType) -> None:
-    shape = declared.shape
-    if shape is None or value.shape == shape:
-        return
-    if len(shape) != value.dim() or not all(map(admits, shape, value.shape)):
-        raise ValueError(f"its result has the shape {list(value.shape)}, but the program declares {declared}")
+def check_results(operation: Operation, results: tuple[Any, ...]) -> None:
+    if len(results) < len(operation.outputs):
+        raise ValueError(f"it gives {len(results)} results, not {len(operation.outputs)}")
+    for value, variable in zip(results, operation.outputs, strict=False):
+        declared = variable.type
+        if not isinstance(declared, TensorType) or not isinstance(value, Tensor) or declared.shape is None:
+            continue
+        if len(declared.shape) != value.dim() or not all(map(admits, declared.shape, value.shape)):
+            raise ValueError(
+                f"its result has the shape {list(value.shape)}, but the program declares {declared}"
+            )
+        if value.numel() > MAX_ELEMENTS:
+            raise ValueError(f"its result has {value.numel():,} elements; the limit is {MAX_ELEMENTS:,}")
+
+
+@contextmanager
+def blamed_on(operation: Operation) -> Iterator[None]:
+    """A program can ask torch for anything, so whatever torch raises is the program's fault."""
+    try:
+        yield
+    except _FAULTS as error:
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        reason = f"{reason} is not a known mode" if isinstance(error, KeyError) else reason
+        raise RefusedError(f"the operation {operation.label} failed: {reason}") from error

@@ -10,17 +10,24 @@ from packhouse_shared.errors import InputError, RefusedError
 from packhouse_shared.readers.mil import Function, Model
 from packhouse_shared.readers.mil.program import Block, Constant, Operand, Operation, TensorType, Variable
 from packhouse_workers.mil import ops  # noqa: F401  (fills the registry)
-from packhouse_workers.mil.checks import check_runnable, check_shape, checked_inputs, default_shape
+from packhouse_workers.mil.checks import (
+    blamed_on,
+    check_results,
+    check_runnable,
+    checked_inputs,
+    default_shape,
+)
+from packhouse_workers.mil.constants import Constants
 from packhouse_workers.mil.ops.state import Cell
 from packhouse_workers.mil.precision import Precision
 from packhouse_workers.mil.registry import OPERATORS, Call
-from packhouse_workers.mil.values import TORCH_TYPES, load
+from packhouse_workers.mil.values import TORCH_TYPES
 
 State = dict[str, Tensor]
 # Called after each operation but constants, with its arguments by parameter and its results by name.
 Observer = Callable[[Operation, dict[str, Any], dict[str, Any]], None]
 
-_FAULTS = (RuntimeError, ValueError, TypeError, LookupError, ArithmeticError, AttributeError, MemoryError)
+_REARRANGING = {"expand_dims", "reshape", "slice_by_index", "slice_by_size", "split", "squeeze", "transpose"}
 
 
 class Executor:
@@ -44,7 +51,7 @@ class Executor:
         self.keep_fp32 = keep_fp32 or frozenset()
         self._exact = exact
         self._as_fp16 = as_fp16
-        self._constants = _Constants(model)
+        self._constants = Constants(model)
         self._last_uses: dict[Block, list[list[Variable]]] = {}
 
     def new_state(self, function: str | None = None) -> State:
@@ -89,74 +96,11 @@ def _returned(value: Any, variable: Variable) -> Tensor:
     return value.to(dtype, copy=True, memory_format=torch.contiguous_format)
 
 
-def _apply(
-    operation: Operation, operands: dict[str, list[Any]], call: Call
-) -> tuple[dict[str, Any], tuple[Any, ...]]:
-    operator = OPERATORS[operation.type]
-    try:
-        arguments = operator.arguments(operands)
-        results = operator.apply(arguments, call)
-        if len(results) < len(operation.outputs):
-            raise ValueError(f"it gives {len(results)} results, not {len(operation.outputs)}")
-        for value, variable in zip(results, operation.outputs, strict=False):
-            if isinstance(variable.type, TensorType) and isinstance(value, Tensor):
-                check_shape(value, variable.type)
-    except _FAULTS as error:
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise RefusedError(f"the operation {operation.label} failed: {reason}") from error
-    return arguments, results
-
-
-class _Constants:
-    """Reads and expands each weight when it is first used, and keeps only the expanded form."""
-
-    def __init__(self, model: Model) -> None:
-        self._weights = model.weights
-        self.sources = {
-            variable: (operation, function.opset)
-            for function in model.functions.values()
-            for operation in function.block.walk()
-            if operation.is_constant
-            for variable in operation.outputs
-        }
-        self._ready: dict[object, Any] = {}
-
-    def get(self, operand: Operand, precision: Precision, *, rounded: bool) -> Any:
-        key = (self._identity(operand), rounded)
-        if key not in self._ready:
-            self._ready[key] = precision.constant(self._expand(operand), operand.type, rounded=rounded)
-        return self._ready[key]
-
-    def _identity(self, operand: Operand) -> object:
-        """Functions that share a weight in the file share it in memory."""
-        if isinstance(operand, Constant):
-            return operand if isinstance(operand.data, list) else (operand.type, operand.data)
-        operation, _ = self.sources[operand]
-        if len(operation.outputs) > 1 or any(isinstance(each, Variable) for each in operation.operands()):
-            return operand
-        return (operation.type, operand.type, *operation.inputs, *map(self._identity, operation.operands()))
-
-    def _expand(self, operand: Operand, depth: int = 0) -> Any:
-        if isinstance(operand, Constant):
-            return load(operand, self._weights)
-        if operand not in self.sources or depth > 4:
-            raise RefusedError(
-                f"a compressed weight is made from {operand.name}, which is not a plain constant"
-            )
-        operation, opset = self.sources[operand]
-        operands = {
-            name: [self._expand(each, depth + 1) for each in values]
-            for name, values in operation.inputs.items()
-        }
-        _, results = _apply(operation, operands, Call(operation, opset, lambda *_: []))
-        return results[operation.outputs.index(operand)]
-
-
 class _Run:
     def __init__(
         self,
         function: Function,
-        constants: _Constants,
+        constants: Constants,
         precision: Precision,
         last_uses: dict[Block, list[list[Variable]]],
         observer: Observer | None,
@@ -180,19 +124,37 @@ class _Run:
         return [self._value(variable, self._precision.rounds_outputs) for variable in block.outputs]
 
     def _step(self, operation: Operation) -> None:
-        rounded = self._precision.rounds(operation)
-        operands = {
-            name: [self._value(each, rounded) for each in values] for name, values in operation.inputs.items()
-        }
-        arguments, results = _apply(operation, operands, Call(operation, self._opset, self.block))
-        for variable, value in zip(operation.outputs, results, strict=False):
-            self._values[variable] = self._precision.result(value, variable, rounded=rounded)
+        operator, rounded = OPERATORS[operation.type], self._precision.rounds(operation)
+        with blamed_on(operation):
+            arguments = operator.arguments(
+                {
+                    name: [self._value(each, rounded) for each in values]
+                    for name, values in operation.inputs.items()
+                }
+            )
+            results = operator.apply(arguments, Call(operation, self._opset, self.block))
+            check_results(operation, results)
+            for variable, value in zip(operation.outputs, results, strict=False):
+                stored = rounded and _is_rearranged(operation, variable)
+                self._values[variable] = (
+                    value if stored else self._precision.result(value, variable, rounded=rounded)
+                )
         if self._observer:
             self._observer(
                 operation, arguments, {each.name: self._values[each] for each in operation.outputs}
             )
 
     def _value(self, operand: Operand, rounded: bool) -> Any:
-        if isinstance(operand, Constant) or operand in self._constants.sources:
+        if isinstance(operand, Constant) or operand in self._constants:
             return self._constants.get(operand, self._precision, rounded=rounded)
         return self._precision.operand(self._values[operand], operand, rounded=rounded)
+
+
+def _is_rearranged(operation: Operation, result: Variable) -> bool:
+    """Then the result needs no rounding, and can stay a view of the operand."""
+    if operation.type not in _REARRANGING:
+        return False
+    given, declared = operation.inputs["x"][0].type, result.type
+    return (
+        isinstance(given, TensorType) and isinstance(declared, TensorType) and given.dtype == declared.dtype
+    )

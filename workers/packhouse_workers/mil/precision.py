@@ -25,8 +25,12 @@ class Precision:
     def rounds(self, operation: Operation) -> bool:
         if self._exact:
             return False
-        if operation.type == "cast" and self._keep_fp32 and self._dtype(operation.outputs[0].type) == "fp16":
-            # A cast to fp16 is there for its consumers, and goes away for those that stay in fp32.
+        if (
+            self._keep_fp32
+            and operation.type == "cast"
+            and is_float(self._dtype(operation.outputs[0].type) or "")
+        ):
+            # A cast between floats is there for its neighbours, and goes away for those that stay in fp32.
             return False
         return self._keep_fp32.isdisjoint([operation.name, *(each.name for each in operation.outputs)])
 

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from torch import Tensor
@@ -55,7 +56,7 @@ class Operator:
         parameters = dict(inspect.signature(function).parameters)
         self._takes_call = parameters.pop("call", None) is not None
         self._converters = {
-            name: _CONVERTERS.get(parameter.annotation, lambda values: values[0])
+            name: _CONVERTERS.get(parameter.annotation, itemgetter(0))
             for name, parameter in parameters.items()
         }
         self._required = {
@@ -66,7 +67,7 @@ class Operator:
         """A parameter that we would ignore could change the result, so it is as bad as a missing operator."""
         if unknown := operation.inputs.keys() - self._converters.keys():
             return f"its parameter {', '.join(sorted(unknown))} is not supported"
-        if absent := self._required - operation.inputs.keys():
+        if absent := self._required - {name for name, operands in operation.inputs.items() if operands}:
             return f"it lacks its parameter {', '.join(sorted(absent))}"
         return None
 

@@ -21,6 +21,7 @@ from packhouse_shared.text import decode
 
 MAX_TEXT_BYTES = 32_000_000
 _MAX_SPECIFICATION_BYTES = 2**31  # protobuf's own limit
+_MAX_PROGRAM_BYTES = 64_000_000
 _MAX_DESCRIPTION_BYTES = 16_000_000
 _DESCRIPTION_STARTS_WITHIN = 256
 _MARKERS = ("Manifest.json", "model.mil", "coremldata.bin")
@@ -101,7 +102,7 @@ def _locate(path: Path) -> Located:
     if not path.is_file():
         raise InputError(f"{path}: {'not a regular file' if path.exists() else 'no such file or directory'}")
     with path.open("rb") as file:
-        start = file.read(4)
+        start = file.read(512)
     if start.startswith(b"PK"):
         unpacked = tempfile.TemporaryDirectory(prefix="packhouse-")
         archives.extract(path, Path(unpacked.name))
@@ -109,7 +110,11 @@ def _locate(path: Path) -> Located:
         located.keep_alive = unpacked
         return located
     # A specification starts with its version, which is field 1.
-    return Located(path, "mlmodel" if start.startswith(b"\x08") else "mil", str(path))
+    if start.startswith(b"\x08"):
+        return Located(path, "mlmodel", str(path))
+    if b"\0\0\0" in start and b"progr" not in start.replace(b"\0", b""):
+        raise InputError(f"{path} is not a model of a known kind: Core ML, MIL text, .pte or .ptl")
+    return Located(path, "mil", str(path))
 
 
 def _model_folder(root: Path, archive: Path) -> Path:
@@ -151,6 +156,8 @@ def _from_specification(located: Located) -> Model | OlderModel:
         if not any(field >= 200 for field in specification.fields):
             raise DamagedError("it has no program or network; it may be cut short")
         return OlderModel(located, specification, description)
+    if len(specification.raw(_ML_PROGRAM)) > _MAX_PROGRAM_BYTES:
+        raise InputError(f"{located.place()}: its program is over the limit of {_MAX_PROGRAM_BYTES:,} bytes")
     model = _model(located, decode_program(specification.message(_ML_PROGRAM)), description)
     model.specification_version = specification.integer(1)
     return model

@@ -13,6 +13,7 @@ from packhouse_shared.readers.mil.wire import Message
 _ARRAY_DTYPES = {65552: "float16", 65568: "float32", 65600: "float64", 131080: "int8", 131104: "int32"}
 _COLOUR_SPACES = {10: "GRAYSCALE", 20: "RGB", 30: "BGR", 40: "GRAYSCALE_FLOAT16"}
 _PLAIN_TYPES = {1: "int64", 2: "float64", 3: "string", 6: "dictionary", 7: "sequence"}
+_MAX_ENUMERATED = 1024  # Core ML itself takes 128
 _ABOUT = {1: "description", 2: "version", 3: "author", 4: "license"}
 
 
@@ -145,6 +146,8 @@ def _apply_shape_information(inputs: list[Feature], information: Any) -> None:
     try:
         sections = {name: dict(entries) for name, entries in information}
         choices = [dict(choice) for choice in sections.get("EnumeratedShapes", {}).values()]
+        if len(choices) > _MAX_ENUMERATED:
+            raise DamagedError(f"it lists {len(choices):,} shapes; the limit is {_MAX_ENUMERATED:,}")
         for feature in inputs:
             default = _integers(sections.get("DefaultShapes", {}).get(feature.name, []))
             enumerated = [_integers(choice[feature.name]) for choice in choices if feature.name in choice]

@@ -34,6 +34,7 @@ _TOKEN = re.compile(r'[^\W\d][\w@]*+|[<>\[\](),=;]|"(?:[^"\\\n]|\\.)*+"?|->|//.*
 _CONTAINERS = ("list", "tuple", "dict", "state")
 _CLOSERS = {"[": "]", "(": ")", "{": "}"}
 _END = ""
+_CUT_SHORT = "the text ends in the middle of the program; it may be cut short"
 
 
 def parse_text(text: str, name: str) -> Program:
@@ -42,7 +43,8 @@ def parse_text(text: str, name: str) -> Program:
     try:
         return parser.program()
     except DamagedError as error:
-        raise InputError(f"{name}:{parser.line()}: {error}") from None
+        problem = _CUT_SHORT if parser.is_at_end() else error
+        raise InputError(f"{name}:{parser.line()}: {problem}") from None
 
 
 class _Parser:
@@ -62,6 +64,9 @@ class _Parser:
         start = next(islice(starts, max(self._at - 1, 0), None), len(self._text.rstrip()))
         return self._text.count("\n", 0, start) + 1
 
+    def is_at_end(self) -> bool:
+        return self._peek() == _END and self._peek(-1) != "}"
+
     def _peek(self, ahead: int = 0) -> str:
         return self._tokens[self._at + ahead]
 
@@ -69,7 +74,7 @@ class _Parser:
         token = self._tokens[self._at]
         self._at += 1
         if token == _END:
-            raise DamagedError("the text ends in the middle of the program; it may be cut short")
+            raise DamagedError(_CUT_SHORT)
         return token
 
     def _accept(self, token: str) -> bool:
@@ -162,8 +167,6 @@ class _Parser:
         if self._peek().startswith("block"):
             self._take()
         if self._peek() not in ("(", "{"):
-            if self._peek() == _END:
-                self._take()
             raise DamagedError(f"expected ';' before {self._peek()[:40]!r}")
         inputs = self._sequence("(", ")", self._variable) if self._peek() == "(" else []
         self._attributes()

@@ -7,7 +7,7 @@ from packhouse_shared.readers.flatbuffer import DamagedError
 _FIXED_SIZES = {1: 8, 5: 4}
 _EMPTY = memoryview(b"")
 # Far above any real message, and low enough that a file of tiny fields can't fill memory.
-_MAX_FIELDS = 2_000_000
+_MAX_FIELDS = 500_000
 
 
 def _varint(data: memoryview, at: int) -> tuple[int, int]:

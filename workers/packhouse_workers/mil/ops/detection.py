@@ -43,7 +43,9 @@ def non_maximum_suppression(
     if call.opset >= 17:
         boxes, scores = boxes.mT, scores.mT
     settings = (iou_threshold, score_threshold, max_boxes, per_class_suppression)
-    indices = torch.stack([_survivors(*image, *settings) for image in zip(boxes, scores, strict=True)])
+    indices = torch.stack(
+        [_survivors(own, rated, *settings) for own, rated in zip(boxes, scores, strict=True)]
+    )
     used = indices >= 0
     rows = indices.clamp(min=0).unsqueeze(-1)
     boxes, scores = (each.take_along_dim(rows, 1).where(used.unsqueeze(-1), 0) for each in (boxes, scores))

@@ -45,6 +45,8 @@ def layer_norm(
     epsilon: float = 1e-5,
 ) -> Tensor:
     axes = [axis % x.dim() for axis in axes or range(x.dim())]
+    if axes == [x.dim() - 1] and all(each is None or each.shape == x.shape[-1:] for each in (gamma, beta)):
+        return functional.layer_norm(x, x.shape[-1:], gamma, beta, epsilon)
     return _affine(_standardized(x, axes, epsilon), gamma, beta, axes)
 
 

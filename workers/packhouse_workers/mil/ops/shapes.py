@@ -135,7 +135,7 @@ def depth_to_space(x: Tensor, block_size: int) -> Tensor:
 @operator
 def space_to_depth(x: Tensor, block_size: int) -> Tensor:
     blocks = functional.pixel_unshuffle(x, block_size)
-    return blocks.unflatten(1, (-1, block_size**2)).transpose(1, 2).flatten(1, 2)
+    return torch.unflatten(blocks, 1, (-1, block_size**2)).transpose(1, 2).flatten(1, 2)
 
 
 @operator

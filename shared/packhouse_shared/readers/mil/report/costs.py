@@ -11,9 +11,9 @@ from packhouse_shared.readers.mil.report.sizes import Sizes
 _MOVES = {
     "batch_to_space", "cast", "classify", "concat", "cond", "crop", "depth_to_space", "expand_dims", "fill",
     "fill_like", "flatten2d", "gather", "gather_along_axis", "gather_nd", "identity", "pad", "pixel_shuffle",
-    "pixel_unshuffle", "range_1d", "read_state", "reshape", "reshape_like", "reverse", "shape", "slice_by_index",
-    "slice_by_size", "slice_update", "sliding_windows", "space_to_batch", "space_to_depth", "split", "squeeze",
-    "stack", "tile", "transpose", "while_loop",
+    "pixel_unshuffle", "range_1d", "read_state", "reshape", "reshape_like", "reverse", "shape",
+    "slice_by_index", "slice_by_size", "slice_update", "sliding_windows", "space_to_batch", "space_to_depth",
+    "split", "squeeze", "stack", "tile", "transpose", "while_loop",
 }  # fmt: skip
 
 

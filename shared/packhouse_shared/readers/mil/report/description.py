@@ -145,8 +145,8 @@ def _function(function: Function, warnings: list[str], one_of_several: bool) -> 
     found += _grouped("Neural Engine", neural_engine.fallbacks(function, constants))
     if ranged := neural_engine.ranged_inputs(function):
         found.append(
-            f"Neural Engine (estimate): {', '.join(ranged)} may take a range of shapes, and all but the default "
-            "are likely to run on the CPU or GPU; enumerated shapes avoid that"
+            f"Neural Engine (estimate): {', '.join(ranged)} may take a range of shapes, and all but "
+            "the default are likely to run on the CPU or GPU; enumerated shapes avoid that"
         )
     warnings += [f"{function.name}: {each}" if one_of_several else each for each in found]
     return FunctionDescription(

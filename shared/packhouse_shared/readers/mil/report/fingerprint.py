@@ -1,4 +1,4 @@
-"""Digests that are the same for a package and its compiled twin, whatever the names inside and their order."""
+"""Digests that are the same for a package and its compiled twin, whatever their inner names and order."""
 
 import hashlib
 

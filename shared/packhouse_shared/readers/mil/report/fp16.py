@@ -21,8 +21,8 @@ _FIXED_BOUNDS = {
     "relu": (0.0, math.inf), "abs": (0.0, math.inf), "sqrt": (0.0, math.inf), "square": (0.0, math.inf),
 }  # fmt: skip
 _KEEP_BOUNDS = {
-    "cast", "expand_dims", "gather", "identity", "max_pool", "reduce_max", "reduce_mean", "reduce_min", "reshape",
-    "slice_by_index", "slice_by_size", "split", "squeeze", "tile", "transpose",
+    "cast", "expand_dims", "gather", "identity", "max_pool", "reduce_max", "reduce_mean", "reduce_min",
+    "reshape", "slice_by_index", "slice_by_size", "split", "squeeze", "tile", "transpose",
 }  # fmt: skip
 _SUMS = {"reduce_sum": 1, "reduce_mean": 1, "reduce_l1_norm": 1, "reduce_sum_square": 2, "reduce_l2_norm": 2}
 # The operand that an epsilon keeps away from zero.

@@ -40,7 +40,7 @@ def _reason(operation: Operation, constants: Constants) -> str | None:
     if operation.type.startswith("conv") and any((side or 0) > _LARGEST_SIDE for side in sides):
         return f"convolutions with a side over {_LARGEST_SIDE:,}"
     kernel = constants.parameter(operation, "kernel_sizes") or []
-    if any(isinstance(side, int) and side > _LARGEST_POOL for side in kernel):
+    if any(isinstance(side, int) and side > _LARGEST_POOL for side in kernel[:3]):
         return f"pools wider than {_LARGEST_POOL}"
     return None
 

@@ -14,10 +14,11 @@ _KINDS = {
     402: "treeEnsembleClassifier", 403: "neuralNetworkClassifier", 404: "kNearestNeighborsClassifier",
     500: "neuralNetwork", 501: "itemSimilarityRecommender", 502: "mlProgram", 555: "customModel",
     556: "linkedModel", 560: "classConfidenceThresholding", 600: "oneHotEncoder", 601: "imputer",
-    602: "featureVectorizer", 603: "dictVectorizer", 604: "scaler", 606: "categoricalMapping", 607: "normalizer",
-    609: "arrayFeatureExtractor", 610: "nonMaximumSuppression", 900: "identity", 2000: "textClassifier",
-    2001: "wordTagger", 2002: "visionFeaturePrint", 2003: "soundAnalysisPreprocessing", 2004: "gazetteer",
-    2005: "wordEmbedding", 2006: "audioFeaturePrint", 3000: "serializedModel",
+    602: "featureVectorizer", 603: "dictVectorizer", 604: "scaler", 606: "categoricalMapping",
+    607: "normalizer", 609: "arrayFeatureExtractor", 610: "nonMaximumSuppression", 900: "identity",
+    2000: "textClassifier", 2001: "wordTagger", 2002: "visionFeaturePrint",
+    2003: "soundAnalysisPreprocessing", 2004: "gazetteer", 2005: "wordEmbedding", 2006: "audioFeaturePrint",
+    3000: "serializedModel",
 }  # fmt: skip
 # The common layers. A rarer one is shown by its field number.
 _LAYERS = {
@@ -28,13 +29,13 @@ _LAYERS = {
     300: "reshape", 301: "flatten", 310: "permute", 320: "concat", 330: "split", 345: "reorganizeData",
     350: "slice", 400: "simpleRecurrent", 410: "gru", 420: "uniDirectionalLSTM", 430: "biDirectionalLSTM",
     500: "custom", 600: "copy", 605: "branch", 615: "loop", 660: "clip", 760: "tanh", 790: "erf", 795: "gelu",
-    880: "addBroadcastable", 885: "powBroadcastable", 890: "divideBroadcastable", 900: "multiplyBroadcastable",
-    905: "subtractBroadcastable", 920: "tile", 925: "stack", 930: "gather", 950: "softmaxND", 975: "splitND",
-    980: "concatND", 985: "transpose", 995: "sliceStatic", 1040: "embeddingND", 1045: "batchedMatmul",
-    1065: "getShape", 1070: "loadConstantND", 1120: "squeeze", 1125: "expandDims", 1130: "flattenTo2D",
-    1140: "reshapeStatic", 1150: "rankPreservingReshape", 1155: "constantPad", 1260: "reduceMax",
-    1270: "reduceSum", 1280: "reduceMean", 1330: "whereBroadcastable", 1350: "layerNormalization",
-    1471: "convolution3d",
+    880: "addBroadcastable", 885: "powBroadcastable", 890: "divideBroadcastable",
+    900: "multiplyBroadcastable", 905: "subtractBroadcastable", 920: "tile", 925: "stack", 930: "gather",
+    950: "softmaxND", 975: "splitND", 980: "concatND", 985: "transpose", 995: "sliceStatic",
+    1040: "embeddingND", 1045: "batchedMatmul", 1065: "getShape", 1070: "loadConstantND", 1120: "squeeze",
+    1125: "expandDims", 1130: "flattenTo2D", 1140: "reshapeStatic", 1150: "rankPreservingReshape",
+    1155: "constantPad", 1260: "reduceMax", 1270: "reduceSum", 1280: "reduceMean", 1330: "whereBroadcastable",
+    1350: "layerNormalization", 1471: "convolution3d",
 }  # fmt: skip
 
 

@@ -23,10 +23,11 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
 _BROADCASTING = {*_ARITHMETIC, "pow", "mod", "select", "not_equal", "greater", "less", "less_equal"}
 _BROADCASTING |= {"logical_and", "logical_or", "logical_xor"}
 _SAME_SHAPE = {
-    "abs", "batch_norm", "band_part", "cast", "ceil", "clip", "cos", "cumsum", "dequantize", "elu", "erf", "exp",
-    "floor", "gelu", "identity", "instance_norm", "inverse", "l2_norm", "layer_norm", "leaky_relu", "log",
-    "logical_not", "prelu", "quantize", "relu", "relu6", "reverse", "round", "rsqrt", "sigmoid", "sigmoid_hard",
-    "sign", "silu", "sin", "slice_update", "softmax", "softplus", "sqrt", "square", "tanh", "threshold",
+    "abs", "batch_norm", "band_part", "cast", "ceil", "clip", "cos", "cumsum", "dequantize", "elu", "erf",
+    "exp", "floor", "gelu", "identity", "instance_norm", "inverse", "l2_norm", "layer_norm", "leaky_relu",
+    "log", "logical_not", "prelu", "quantize", "relu", "relu6", "reverse", "round", "rsqrt", "sigmoid",
+    "sigmoid_hard", "sign", "silu", "sin", "slice_update", "softmax", "softplus", "sqrt", "square", "tanh",
+    "threshold",
 }  # fmt: skip
 # A rule that meets something unknown or malformed gives up on that result.
 _UNKNOWN = (LookupError, ValueError, TypeError, ArithmeticError)
@@ -85,15 +86,16 @@ class Sizes:
         return list(self.shape(operand))
 
     def _value(self, operand: Operand) -> list[Any]:
-        return self._constants.values(operand) or self._values[operand]
+        values = self._constants.values(operand) or self._values[operand]
+        if len(values) > 2 * MAX_RANK:
+            raise LookupError
+        return values
 
     def _get(self, operation: Operation, name: str, default: list[Any] | None = None) -> list[Any]:
         if name not in operation.inputs and default is not None:
             return default
         values = self._value(operation.inputs[name][0])
-        if len(values) > 2 * MAX_RANK or any(isinstance(value, str) for value in values) != (
-            name == "pad_type"
-        ):
+        if any(isinstance(value, str) for value in values) != (name == "pad_type"):
             raise ValueError
         return values
 
