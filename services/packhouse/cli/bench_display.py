@@ -49,7 +49,9 @@ def _show(console: Console, title: str, columns: str, rows: Sequence[Sequence[st
 
 
 def _args(args: str | None) -> str:
-    text = (args or "").removeprefix("((").removesuffix("), {})").removesuffix(",")
+    text = args or ""
+    if text.endswith("), {})"):
+        text = text[2:].removesuffix("), {})").removesuffix(",")
     return text if len(text) <= 90 else text[:89] + "…"
 
 
@@ -85,10 +87,7 @@ def _package(result: PackageResult) -> list[str]:
     return [
         result.label + (f" on {result.runner}" if result.runner else ""),
         _duration(result.median_us) + (" noisy" if result.noisy else ""),
-        *(
-            _duration(ms and ms * 1e3)
-            for ms in (result.cold_load_ms, result.warm_load_ms, result.first_call_ms)
-        ),
+        *(_duration(ms and ms * 1e3) for ms in (result.cold_load_ms, result.warm_load_ms)),
         decimal(result.peak_memory_bytes or 0),
         ("passed" if check.passed else "FAILED") + psnr if check else "unchecked",
     ]
@@ -115,7 +114,7 @@ def print_run(run: Run, top: int) -> None:
         ]
         _show(console, status.capitalize(), "operator|args|reason", rows, top)
 
-    columns = "package|latency|cold load|warm load|first call|peak memory|outputs"
+    columns = "package|latency|cold load|warm load|peak memory|outputs"
     _show(console, "Packages", columns, [_package(each) for each in run.packages if each.median_us], None)
     for each in run.packages:
         rows = [

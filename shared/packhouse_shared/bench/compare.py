@@ -1,8 +1,8 @@
 """Says what became slower between two runs, by more than noise explains.
 
-Differences are taken between logarithms. One counts when it passes the threshold, and also three standard
-errors after allowing for how much busier the core was. The error has two parts: each median's own interval,
-and what varies from run to run. No single run shows that, so it is read from how the cases' ratios scatter.
+Differences are taken between logarithms. One counts when it passes the threshold, and also 2.5 standard
+errors after allowing for how much busier the core was. The error is the larger of what the medians' own
+intervals say, and how the cases' ratios scatter, which shows noise from run to run that no single run can.
 """
 
 import math
@@ -17,7 +17,7 @@ from packhouse_shared.bench.results import CaseResult, Measurement, Run
 from packhouse_shared.errors import InputError
 
 DEFAULT_THRESHOLD = 0.10
-_STANDARD_ERRORS = 3.0
+_STANDARD_ERRORS = 2.5
 # A busy neighbour slows some operators more than it slows the probe.
 _PROBE_WEIGHT = 1.5
 # The scatter to assume where there are too few cases to read it from: for steady and for noisy results.
@@ -87,13 +87,14 @@ class _Pair:
         own = (
             math.log(side.high_us / side.low_us) / 4 for side in self.sides if side.high_us and side.low_us
         )
-        return 0.0 if self.repeated else math.hypot(self.scatter, *own)
+        return 0.0 if self.repeated else max(self.scatter, math.hypot(*own))
 
     @property
     def drift(self) -> float:
         """How much of a slow-down the state of the machine could explain; negative for a speed-up."""
         probes = [side.probe_us for side in self.sides if side.probe_us]
-        return _PROBE_WEIGHT * math.log(probes[1] / probes[0]) if len(probes) == 2 else 0.0
+        weight = _PROBE_WEIGHT if self.noisy else 1.0
+        return weight * math.log(probes[1] / probes[0]) if len(probes) == 2 else 0.0
 
 
 def compare(before: Run, after: Run, threshold: float = DEFAULT_THRESHOLD) -> Comparison:
@@ -127,11 +128,20 @@ def _read_scatter(pairs: Sequence[_Pair]) -> None:
             math.log(each.times[1] / each.times[0]) for each in alike if all(each.times) and not each.repeated
         ]
         if len(shifts) >= _ENOUGH_FOR_SCATTER:
-            # Rousseeuw and Croux's Qn, which true changes in up to half of the cases do not inflate much.
-            gaps = [abs(a - b) for a, b in combinations(shifts[:: 1 + len(shifts) // 400], 2)]
-            scatter = 2.2219 * statistics.quantiles(gaps, n=4)[0]
+            scatter = _scatter(shifts[:: 1 + len(shifts) // 400])
         for pair in alike:
             pair.scatter = scatter
+
+
+def _scatter(shifts: Sequence[float]) -> float:
+    """A standard deviation of the cases that did not truly change, if they are at least half of all."""
+
+    def qn(values: Sequence[float]) -> float:  # Rousseeuw and Croux's estimator
+        return 2.2219 * statistics.quantiles([abs(a - b) for a, b in combinations(values, 2)], n=4)[0]
+
+    rough, middle = qn(shifts), statistics.median_low(shifts)
+    usual = [shift for shift in shifts if abs(shift - middle) <= _STANDARD_ERRORS * rough]
+    return qn(usual) if len(usual) >= _ENOUGH_FOR_SCATTER else rough
 
 
 def _judge(change: Change, error: float, drift: float, threshold: float) -> Change:
@@ -141,9 +151,9 @@ def _judge(change: Change, error: float, drift: float, threshold: float) -> Chan
     change.low = change.ratio * math.exp(-margin - max(drift, 0))
     change.high = change.ratio * math.exp(margin - min(drift, 0))
     if change.ratio > 1 + threshold:
-        change.verdict = "regressed" if change.low > 1 + threshold / 2 else "unclear"
+        change.verdict = "regressed" if change.low > 1 else "unclear"
     elif change.ratio < 1 / (1 + threshold):
-        change.verdict = "improved" if change.high < 1 / (1 + threshold / 2) else "unclear"
+        change.verdict = "improved" if change.high < 1 else "unclear"
     else:
         change.verdict = "unchanged"
     return change

@@ -208,7 +208,6 @@ class PackageResult(Measurement):
     inputs: str | None = None
     cold_load_ms: float | None = None
     warm_load_ms: float | None = None
-    first_call_ms: float | None = None
     peak_memory_bytes: int | None = None
     operators: list[OperatorTime] = field(default_factory=list)
     verification: DeviceCheck | None = None

@@ -32,9 +32,10 @@ def benchmark_build(
         if not manifest.passed:
             continue
         with context.stage("benchmark", options.name) as stage:
+            if options.runner:
+                stage.outcome = f"not run, as only `packhouse submit` reaches the runner {options.runner}"
+                continue
             try:
-                if options.runner:
-                    raise InputError(f"it asks for the runner {options.runner}; use `packhouse submit`")
                 run = _run(manifest, options, out, capture, context.children, stage.say)
             except (InputError, MachineError) as error:
                 stage.failed, stage.outcome = True, f"not run: {error}"

@@ -6,6 +6,7 @@ import resource
 import statistics
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.jit.mobile import _load_for_lite_interpreter
 
 from packhouse_shared.bench.builds import PackageWork
 from packhouse_shared.bench.results import DeviceCheck, OperatorTime, PackageResult
@@ -39,42 +41,59 @@ _PROFILED_CALLS = 5
 _LARGEST_OPEN_SIZE = 512
 
 
-def time_here(
+def time_calls(
     work: dict[str, Any], path: str, reference: str | None, inputs: str | None
 ) -> list[dict[str, Any]]:
     wanted, file = PackageWork.model_validate(work), Path(path)
     folder = CaptureFolder(Path(reference)) if reference else None
-    units = wanted.compute_units
-    load = coreml_device.loader(file, units) if units else partial(load_runtime, file, wanted.format)
-    _forget_pages(file)
+    load: Callable[[], Runtime] = partial(load_runtime, file, wanted.format)
+    if wanted.format == "coreml":
+        load = coreml_device.loader(file, wanted.compute_units or "all")
     resident = _memory("VmRSS")
-    cold_ms, runtime = _timed(load)
-    if runtime.level == "emulated":
-        raise RefusedError(
-            "only an emulator can run it here, and an emulator's time says nothing of a device's"
-        )
-    results = []
-    for method in runtime.interface.methods:
-        features = _features(method, _inputs(method, folder, inputs))
-        results.append(_time_method(wanted, runtime, method, features))
+    runtime = load()
+    calls = [
+        (method, _features(method, _inputs(method, folder, inputs))) for method in runtime.interface.methods
+    ]
+    results = [_time_method(wanted, runtime, *call) for call in calls]
     peak = max(0, _memory("VmHWM") - resident)
-    warm_ms = statistics.median(_timed(load)[0] for _ in range(_WARM_LOADS))
     check = _check(wanted, runtime, folder) if folder else None
-    for result, method in zip(results, runtime.interface.methods, strict=True):
+    for result, (method, features) in zip(results, calls, strict=True):
         if isinstance(runtime, coreml_device.DeviceRuntime):
             result.operators = runtime.placements(method)
         elif wanted.format == "lite":
-            result.operators = _profile(runtime, method, _features(method, _inputs(method, folder, inputs)))
-        result.cold_load_ms, result.warm_load_ms = cold_ms, warm_ms
+            result.operators = _profile(runtime, method, features)
         result.peak_memory_bytes, result.verification = peak, check
         result.device = describe(torch.device("cpu"))
     return [asdict(result) for result in results]
 
 
-def _timed(action: Callable[[], Any]) -> tuple[float, Any]:
+def time_loads(work: dict[str, Any], path: str) -> tuple[float, float]:
+    """Milliseconds for the first load in a process, and for later ones."""
+    load = _bare_loader(PackageWork.model_validate(work), Path(path))
+    _forget_pages(Path(path))
+    return _timed(load), statistics.median(_timed(load) for _ in range(_WARM_LOADS))
+
+
+def _bare_loader(work: PackageWork, file: Path) -> Callable[[], Any]:
+    """Only what an app would do. Our own wrappers also parse the file, and load lazily."""
+    if work.format == "coreml":
+        return coreml_device.loader(file, work.compute_units or "all")
+    if work.format == "lite":
+        return partial(_load_for_lite_interpreter, file)
+    from executorch.runtime import Runtime as ExecuTorch
+
+    def load() -> Any:
+        program = ExecuTorch.get().load_program(file)
+        return [program.load_method(name) for name in program.method_names]
+
+    return load
+
+
+def _timed(action: Callable[[], Any]) -> float:
     start = time.perf_counter()
-    value = action()
-    return round((time.perf_counter() - start) * 1e3, 3), value
+    # Held until the clock is read, so that unloading is not counted.
+    _kept = action()
+    return round((time.perf_counter() - start) * 1e3, 3)
 
 
 def _forget_pages(path: Path) -> None:
@@ -132,7 +151,7 @@ def _time_method(work: PackageWork, runtime: Runtime, method: Method, features: 
 
     sampler = Sampler(WallClock(), _PRECISION, _EFFORT)
     with torch.no_grad():
-        first_ms, _ = _timed(call)
+        first_ms = _timed(call)
         try:
             latency = sampler.measure(call, None, first_ms / 1e3)
         except RefusedError:
@@ -147,27 +166,24 @@ def _time_method(work: PackageWork, runtime: Runtime, method: Method, features: 
         work.unmeasured("ok", None),
         **vars(latency),
         method=method.name,
-        first_call_ms=first_ms,
         inputs=inputs,
     )
 
 
 def _profile(runtime: Runtime, method: Method, features: Tensors) -> list[OperatorTime]:
     """Each operator that the interpreter calls, with whatever it calls in turn, for one run of the method."""
-    with torch.no_grad(), torch.autograd.profiler.profile() as profile:
-        for _ in range(_PROFILED_CALLS):
+    runs: dict[str, list[list[float]]] = defaultdict(lambda: [[] for _ in range(_PROFILED_CALLS)])
+    for number in range(_PROFILED_CALLS):
+        runtime.reset()
+        with torch.no_grad(), torch.autograd.profiler.profile() as profile:
             runtime.run(method, features)
-    found: dict[str, list[float]] = {}
-    for event in profile.function_events:
-        if "::" in event.name and not (event.cpu_parent and "::" in event.cpu_parent.name):
-            found.setdefault(event.name, []).append(event.cpu_time_total)
-    whole = sum(map(sum, found.values())) or 1
-    return [
-        OperatorTime(
-            name, round(len(times) / _PROFILED_CALLS), sum(times) / _PROFILED_CALLS, sum(times) / whole
-        )
-        for name, times in sorted(found.items(), key=lambda item: -sum(item[1]))
-    ]
+        for event in profile.function_events:
+            if "::" in event.name and not (event.cpu_parent and "::" in event.cpu_parent.name):
+                runs[event.name][number].append(event.cpu_time_total)
+    times = {name: round(statistics.median(map(sum, each)), 3) for name, each in runs.items()}
+    whole = sum(times.values()) or 1
+    ranked = sorted(times.items(), key=lambda item: -item[1])
+    return [OperatorTime(name, len(runs[name][0]), total, total / whole) for name, total in ranked]
 
 
 def _check(work: PackageWork, runtime: Runtime, folder: CaptureFolder) -> DeviceCheck:

@@ -1,4 +1,4 @@
-"""Times packages, each in a new child process, so that its first load is cold and its memory is its own."""
+"""Times packages, each in new child processes, so that its first load is cold and its memory is its own."""
 
 import sys
 import tempfile
@@ -6,6 +6,7 @@ import threading
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -61,21 +62,26 @@ def time_package(
     if work.runtime not in available_runtimes():
         needed = "a Mac; an emulator's time is not a device's" if "coreml" in work.runtime else work.runtime
         return [work.unmeasured("skipped", f"it needs {needed}")]
-    paths = {"path": path, "reference": reference, "inputs": inputs}
-    with tempfile.TemporaryDirectory(prefix="packhouse-") as scratch:
-        task = Task(
-            f"{_CHILD}:time_here",
-            {name: each and str(each.absolute()) for name, each in paths.items()}
-            | {"work": work.model_dump(mode="json")},
-            write=Path(scratch),
-            read=list(filter(None, paths.values())),
-            preload=[_CHILD, FORMATS[work.format].runner],
-        )
-        try:
-            answer = children.run(
+
+    def in_child(function: str, **paths: Path | None) -> Any:
+        arguments = {name: each and str(each.absolute()) for name, each in paths.items()}
+        with tempfile.TemporaryDirectory(prefix="packhouse-") as scratch:
+            task = Task(
+                f"{_CHILD}:{function}",
+                {"work": work.model_dump(mode="json"), **arguments},
+                write=Path(scratch),
+                read=list(filter(None, paths.values())),
+                preload=[_CHILD, FORMATS[work.format].runner],
+            )
+            return children.run(
                 task, on_progress=lambda _: None, on_log=lambda _: None, cancel=threading.Event()
             )
-            results = TypeAdapter(list[PackageResult]).validate_python(answer)
-        except (RefusedError, InputError, ValidationError) as error:
-            return [work.unmeasured("failed", str(error)[:2000])]
+
+    try:
+        calls = in_child("time_calls", path=path, reference=reference, inputs=inputs)
+        cold, warm = in_child("time_loads", path=path)
+        loads = {"cold_load_ms": cold, "warm_load_ms": warm}
+        results = TypeAdapter(list[PackageResult]).validate_python([each | loads for each in calls])
+    except (RefusedError, InputError, ValidationError) as error:
+        return [work.unmeasured("failed", str(error)[:2000])]
     return results or [work.unmeasured("failed", "it has no method to run")]

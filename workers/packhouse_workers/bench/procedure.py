@@ -14,7 +14,7 @@ from packhouse_workers.bench.session import Session
 _RETRIES = 2
 # A slower case averages over passing noise by itself, and costs too much to repeat.
 _WORTH_RETRYING_SECONDS = 0.25
-_COPIED_ELEMENTS = 2**26
+_COPIED_ELEMENTS = 2**25
 # Products grow until one takes this long, which is enough to reach the device's full speed.
 _LONG_PRODUCT_US = 10_000
 
@@ -51,7 +51,7 @@ def _case(operator: str, *tensors: TensorSpec) -> Case:
 
 def measure_peak(session: Session, dtypes: Iterable[str]) -> Peak:
     peak, block = Peak(), TensorSpec((_COPIED_ELEMENTS,), "float32")
-    copy = session.run(_case("aten.clone.default", block))
+    copy = session.run(_case("aten.copy_.default", block, block))
     if copy.bytes and copy.samples_us:
         peak.gb_per_s = copy.bytes / min(copy.samples_us) / 1e3
     for dtype in sorted(set(dtypes) & set(FLOAT_TYPES)):

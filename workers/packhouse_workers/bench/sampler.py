@@ -4,13 +4,14 @@ import statistics
 import time
 from dataclasses import dataclass
 
-from packhouse_shared.bench.results import MAX_SAMPLES, Measurement
+from packhouse_shared.bench.results import MAX_SAMPLES, Measurement, Method
 from packhouse_shared.bench.sampling import CONTENDED, estimate
 from packhouse_workers.bench.devices import Action, Clock
 
 # Quick calls are made in bursts of about this long, and a burst's median is one sample.
 _BURST_SECONDS = 2e-4
 _MOST_IN_A_BURST = 100
+_NEEDS_NO_WARM_UP_SECONDS = 0.03
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,11 @@ class Probe:
 
 class Sampler:
     def __init__(self, clock: Clock, precision: float, effort: Effort | None = None) -> None:
-        self._clock, self._precision, self._effort = clock, precision, effort or Effort()
+        self._clock, self._precision = clock, precision
+        # An interval half as wide takes four times the samples.
+        self._effort = effort or Effort(
+            most_seconds=Effort.most_seconds * max(1, Method.precision / precision) ** 2
+        )
         self.probe = Probe() if clock.on_host else None
 
     def measure(self, call: Action, restore: Action | None, first_call_seconds: float) -> Measurement:
@@ -82,7 +87,7 @@ class Sampler:
 
     def _warm_up(self, call: Action, restore: Action | None, seconds: float) -> int:
         """Gives the number of calls in a burst."""
-        if seconds < self._effort.most_seconds:
+        if seconds < _NEEDS_NO_WARM_UP_SECONDS:
             end = time.perf_counter() + self._effort.warm_up_seconds
             while (start := time.perf_counter()) < end:
                 self._clock.time(call, restore, 1)

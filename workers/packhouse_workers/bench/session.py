@@ -20,7 +20,7 @@ from packhouse_shared.errors import MachineError, PackhouseError
 _START_SECONDS = 600.0
 # glibc otherwise gives large blocks back to the kernel, by a rule that depends on earlier cases. The cost of
 # faulting them in again would swamp many operators.
-_STEADY_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+STEADY_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Session:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
-            env=_STEADY_ALLOCATOR | environment,
+            env=STEADY_ALLOCATOR | environment,
         )
         try:
             greeting = self._ask(asdict(self.setup), _START_SECONDS)
