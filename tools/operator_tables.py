@@ -1,7 +1,7 @@
 """Regenerates the operator tables in `packhouse_shared/operators/data` from the installed PyTorch.
 
-The dependency graph is a static analysis of x86-64 `libtorch_cpu.so`: an operator depends on each operator whose
-dispatcher entry its kernels can reach through calls, function pointers and vtables. Needs binutils.
+The dependency graph is a static analysis of x86-64 `libtorch_cpu.so`: an operator depends on each operator
+whose dispatcher entry its kernels can reach through calls, function pointers and vtables. Needs binutils.
 """
 
 import re

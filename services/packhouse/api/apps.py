@@ -1,4 +1,4 @@
-"""Apps: the models that each has in production, the files for its native build, and its builds in the field."""
+"""Apps: their models in production, the files for their native builds, and their builds in the field."""
 
 import hashlib
 from collections.abc import Iterator

@@ -96,8 +96,8 @@ def ship(
     from packhouse_shared.operators.writing import list_text
 
     body = {
-        "format": runtime.value,
-        "operators": operators and list_text(read_linked(operators, runtime.value)),
+        "format": runtime,
+        "operators": operators and list_text(read_linked(operators, runtime)),
         "from_app": from_app,
         "runtime_version": runtime_version,
         "backends": None if backends is None else backends.replace(",", " ").split(),

@@ -2,9 +2,8 @@
 
 import json
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -16,19 +15,8 @@ if TYPE_CHECKING:
 
 ops = typer.Typer(help="Operator lists: what models need, and what apps link.", no_args_is_help=True)
 
-
-class Mode(StrEnum):
-    safe = "safe"
-    static = "static"
-    traced = "traced"
-
-
-class Runtime(StrEnum):
-    coreml = "coreml"
-    executorch = "executorch"
-    lite = "lite"
-
-
+Mode = Literal["safe", "static", "traced"]
+Runtime = Literal["coreml", "executorch", "lite"]
 Files = Annotated[
     list[Path],
     typer.Argument(
@@ -124,7 +112,7 @@ def library(
 def merge(
     files: Files,
     out: Out,
-    mode: ModeOption = Mode.safe,
+    mode: ModeOption = "safe",
     dependencies: Dependencies = None,
     prune: Annotated[bool, typer.Option("--prune", help="Drop what no model needs any more.")] = False,
     as_json: Json = False,
@@ -135,8 +123,8 @@ def merge(
     from packhouse_shared.operators.writing import write_files
 
     models = _read(files, hashed=True)
-    needed = select(models, load_graph(dependencies), mode.value)
-    settings = {"mode": mode.value, "dependencies": Path(dependencies or "built in").name}
+    needed = select(models, load_graph(dependencies), mode)
+    settings = {"mode": mode, "dependencies": Path(dependencies or "built in").name}
     linked = settle(needed, None if prune else earlier_selection(out, models, **settings))
     changed = write_files(out, app_files(linked, models, **settings))
     unused = needed.additions(linked)
@@ -149,11 +137,9 @@ def merge(
         for name, written in changed.items():
             print(f"{'wrote' if written else 'unchanged'} {out / name}")
     if unused:
-        _note(
-            f"kept {len(unused)} entries that no model needs now, so that nothing rebuilds; --prune drops them"
-        )
+        _note(f"kept {len(unused)} unneeded entries, so that nothing rebuilds; --prune drops them")
     lite = [model for model in models if model.format == "lite"]
-    if mode is Mode.traced and any(model.trace and model.trace.traced_on == "worker" for model in lite):
+    if mode == "traced" and any(model.trace and model.trace.traced_on == "worker" for model in lite):
         _note("warning: these traces were made on a worker, and a phone may run other operators")
 
 
@@ -161,7 +147,7 @@ def merge(
 def diff(
     old: Annotated[Path, typer.Argument(help="A list, a package, or a folder from `ops merge`.")],
     new: Files,
-    mode: ModeOption = Mode.safe,
+    mode: ModeOption = "safe",
     dependencies: Dependencies = None,
     exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit 1 if anything is added.")] = False,
     as_json: Json = False,
@@ -170,7 +156,7 @@ def diff(
     from packhouse_shared.operators.app import compare
     from packhouse_shared.operators.graph import load_graph
 
-    added, removed = compare(_read([old]), _read(new), load_graph(dependencies), mode.value)
+    added, removed = compare(_read([old]), _read(new), load_graph(dependencies), mode)
     if as_json:
         _print_json({"added": added, "removed": removed})
     else:
@@ -227,10 +213,9 @@ def check(
 
         app_builds = read_builds(builds)
     else:
-        name = runtime.value if runtime else None
-        linked = read_linked(against, name) if against else None
+        linked = read_linked(against, runtime) if against else None
         names = None if backends is None else backends.replace(",", " ").split()
-        app_builds = [AppBuild(str(against or "the app"), name, runtime_version, linked, names, min_os)]
+        app_builds = [AppBuild(str(against or "the app"), runtime, runtime_version, linked, names, min_os)]
     packages = _read(files)
     report([verdict for build in app_builds for verdict in check_all(packages, build)], junit, as_json)
 

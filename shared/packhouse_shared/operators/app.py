@@ -62,7 +62,7 @@ def select(models: Sequence[Needs], graph: Graph | None = None, mode: Mode = "sa
 
 
 def settle(needed: Selection, earlier: Selection | None) -> Selection:
-    """What is linked already stays while it is enough, so that an update that needs nothing new rebuilds nothing."""
+    """What is linked stays while it is enough, so that an update that needs nothing new rebuilds nothing."""
     return earlier if earlier and not earlier.additions(needed) else needed
 
 
@@ -94,7 +94,7 @@ def app_files(linked: Selection, models: Iterable[Needs], **settings: str) -> di
 
 
 def earlier_selection(folder: Path, models: Iterable[Needs], **settings: str) -> Selection | None:
-    """What the last merge into `folder` linked, unless the settings changed or a model has since been removed."""
+    """What the last merge into `folder` linked, unless the settings changed or a model was removed."""
     try:
         provenance = json.loads((folder / PROVENANCE).read_bytes())
         if provenance["settings"] != settings or len(provenance["models"]) > len(in_order(models)):
@@ -105,7 +105,7 @@ def earlier_selection(folder: Path, models: Iterable[Needs], **settings: str) ->
 
 
 def read_linked(path: Path, runtime: Format | None = None) -> OperatorList:
-    """What a build made from this list links, or from this folder of `ops merge`, or for just these models."""
+    """What a build links that was made from this list or folder of lists, or for just these models."""
     models = read_needs(path)
     if lists := [model.listed for model in models if model.listed]:
         return merge(lists)

@@ -62,7 +62,10 @@ class OperatorList:
         if self.include_all_operators:
             return ROOT | TRAINING | ALL_OVERLOADS
         own, family = self.operators.get(operator), self.operators.get(base_name(operator), 0)
-        return (own or 0) | family if family & ALL_OVERLOADS else own
+        if not family & ALL_OVERLOADS:
+            return own
+        # As in torchgen, an operator's own entry decides whether it is a root.
+        return family if own is None else own | (family & ~ROOT)
 
 
 def merge(lists: Iterable[OperatorList]) -> OperatorList:

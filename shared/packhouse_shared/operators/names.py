@@ -68,6 +68,6 @@ def declared_operators() -> frozenset[str]:
 def nearest(name: str, known: Iterable[str]) -> list[str]:
     """Compares what follows the namespace, which would make all names look alike."""
     by_tail: dict[str, str] = {}
-    for each in sorted(known):
+    for each in sorted(known, key=lambda each: (not each.startswith("aten::"), each)):
         by_tail.setdefault(each.rpartition("::")[2].lower(), each)
     return [by_tail[tail] for tail in difflib.get_close_matches(name.rpartition("::")[2].lower(), by_tail)]

@@ -1,4 +1,4 @@
-"""The files that say which models an app's lists came from. They change with every model, so no compiler reads them."""
+"""Which models an app's lists came from. These files change with every model, so no compiler reads them."""
 
 import json
 import math

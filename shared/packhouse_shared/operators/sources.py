@@ -77,7 +77,7 @@ def _package_format(path: Path) -> Format | None:
 
 
 def _by_runtime(listed: OperatorList) -> list[tuple[Format, OperatorList]]:
-    """A list doesn't say whom it is for. ExecuTorch's operators have kernel keys, or in old lists an `out`."""
+    """A list doesn't say whom it is for. ExecuTorch's operators have kernel keys, or at least an `out`."""
     keys = listed.et_kernel_metadata
     if not keys:
         outs = sum(name.endswith((".out", "_out")) for name in listed.operators)

@@ -32,6 +32,8 @@ def mapped(path: Path, kind: str) -> Iterator[Bytes]:
     except ValueError:
         raise InputError(f"{path}: the file is empty") from None
     with data:
+        if data[:23] == b"version https://git-lfs":
+            raise InputError(f"{path}: this is a Git LFS pointer, not the file; run `git lfs pull`")
         try:
             yield data
         except DamagedError as error:

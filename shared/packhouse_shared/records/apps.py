@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Table, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, Row, Table, and_, delete, func, select, update
 
 from packhouse_shared.errors import InputError
 from packhouse_shared.operators import app, rest
@@ -49,7 +49,7 @@ class StoredApp:
 
     def _own(self, table: Table) -> ColumnElement[bool]:
         name = table.c.name if table is apps else table.c.app
-        return (table.c.project == self.row.project) & (name == self.row.name)
+        return and_(table.c.project == self.row.project, name == self.row.name)
 
     def _put(self, table: Table, key: str, limit: int, **values: Any) -> None:
         others = select(func.count()).where(self._own(table), table.c[key] != values[key])

@@ -7,7 +7,6 @@ from dataclasses import asdict
 from typing import Any
 
 import torch
-import torch.backends.xnnpack
 from torch.utils.mobile_optimizer import optimize_for_mobile
 
 from packhouse_shared.config.targets import LiteTarget
@@ -54,7 +53,7 @@ def convert(job: Conversion) -> Converted:
     result.details["optimization"] = "freeze"
     if target.compression == "int8":
         _compress(job, module, names, result)
-    elif torch.backends.xnnpack.enabled and "forward" in names:
+    elif torch._C._is_xnnpack_enabled() and "forward" in names:
         module = optimize_for_mobile(module, preserved_methods=names)
         result.details["optimization"] = "optimize_for_mobile"
     if target.bytecode_version < NATIVE_BYTECODE:
@@ -146,6 +145,6 @@ def _report(needs: Needs, target: LiteTarget, result: Converted) -> None:
     }
     if target.bytecode_version < NATIVE_BYTECODE and oldest != oldest_lite_release(needs.bytecode_version, 0):
         result.warnings.append(
-            f"its operators are of version {needs.operator_version}, so it needs PyTorch Mobile {oldest} or later, "
-            "whatever its bytecode"
+            f"its operators are of version {needs.operator_version}, "
+            f"so it needs PyTorch Mobile {oldest} or later, whatever its bytecode"
         )

@@ -18,7 +18,7 @@ _FLOAT32 = 6
 
 
 def quantize(module: torch.jit.ScriptModule, methods: list[str], *, int8_activations: bool) -> dict[str, int]:
-    """Says how many layers were treated in each way. With `int8_activations`, linear layers compute in int8."""
+    """Counts the layers treated in each way. With `int8_activations`, linear layers compute in int8."""
     quantizer = _Quantizer(int8_activations)
     for name in methods:
         graph = module._c._get_method(name).graph

@@ -37,8 +37,8 @@ class LiteRuntime:
         interface = parse_interface(contents.extra_files.get(INTERFACE_KEY), path)
         if interface is None:
             raise InputError(
-                f"{path}: a .ptl stores no shapes or types of its own, so only one that packhouse built can be "
-                "run; build this one with `source: {file: ...}` and its `inputs`"
+                f"{path}: a .ptl stores no shapes or types of its own, so only one that packhouse built "
+                "can be run; build this one with `source: {file: ...}` and its `inputs`"
             )
         self.interface = interface
         self._path = path

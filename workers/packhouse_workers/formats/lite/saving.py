@@ -22,7 +22,7 @@ def nodes(block: Any) -> Iterator[Any]:
 
 
 def constants_to_attributes(module: Any, methods: list[str]) -> None:
-    """PyTorch's backport writes each constant twice, under names made from addresses, but an attribute once."""
+    """PyTorch's backport writes an attribute once, but a constant twice, and names it by its address."""
     count = 0
     for method in methods:
         graph = module._c._get_method(method).graph

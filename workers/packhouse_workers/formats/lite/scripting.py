@@ -1,4 +1,4 @@
-"""Writes exported graphs as TorchScript. Nothing is traced, so sizes, branches and loops stay what they were."""
+"""Writes exported graphs as TorchScript. Nothing is traced, so sizes, branches and loops stay free."""
 
 import math
 import operator
@@ -128,13 +128,14 @@ class _Writer:
 
     def _call(self, node: Node, values: dict[Node, Any]) -> Any:
         """The node's variable, or a list of them where it has several results."""
-        target, given = node.target, torch.fx.node.map_arg(node.args, lambda each: values[each])
-        if target is operator.getitem and isinstance(given[0], list):  # type: ignore[index]
-            return given[0][given[1]]  # type: ignore[index]
+        target = node.target
+        given: Any = torch.fx.node.map_arg(node.args, lambda each: values[each])
+        if target is operator.getitem and isinstance(given[0], list):
+            return given[0][given[1]]
         if target is _HIGHER.cond:
-            return self._branch(*given)  # type: ignore[misc]
+            return self._branch(*given)
         if target is _HIGHER.while_loop:
-            return self._loop(*given)  # type: ignore[misc]
+            return self._loop(*given)
         arguments = [_literal(each, values) for each in node.args]
         if spelling := SPELLINGS.get(target):
             spelled = spelling(node, *arguments)

@@ -43,10 +43,8 @@ def _batch_norm(node: Node, *arguments: str) -> list[str] | None:
     """Freezing folds this form into the convolution before it."""
     if any(user.args[1] != 0 for user in node.users):
         return None
-    tensor, weight, bias, mean, variance, momentum, epsilon = arguments
-    return [
-        f"torch.batch_norm({tensor}, {weight}, {bias}, {mean}, {variance}, False, {momentum}, {epsilon}, False)"
-    ]
+    *tensors, momentum, epsilon = arguments
+    return [f"torch.batch_norm({', '.join(tensors)}, False, {momentum}, {epsilon}, False)"]
 
 
 _INFIX = {
@@ -67,7 +65,7 @@ _TEMPLATES: dict[Any, str] = {function: f"{{}} {sign} {{}}" for function, sign i
     torch.sym_min: "min({}, {})",
     torch.sym_not: "not {}",
     torch.sym_ite: "{1} if {0} else {2}",
-    torch._sym_sqrt: "torch.ops.aten.sqrt({})",
+    torch.sym_sqrt: "torch.ops.aten.sqrt({})",
     aten.sym_size.int: "{}.size({})",
     aten.sym_stride.int: "{}.stride({})",
     aten.sym_numel.default: "{}.numel()",

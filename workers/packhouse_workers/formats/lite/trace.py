@@ -21,7 +21,7 @@ def trace(work: Callable[[], object]) -> Trace:
     ) as profile:
         work()
     operators: dict[str, set[str]] = {}
-    for event in profile.kineto_results.events():  # type: ignore[union-attr]
+    for event in profile.kineto_results.events():
         name = ".".join(filter(None, (event.name(), event.overload_name())))
         if OPERATOR.fullmatch(name):
             operators.setdefault(_backend(event), set()).add(name)
@@ -29,7 +29,7 @@ def trace(work: Callable[[], object]) -> Trace:
 
 
 def _backend(event: Any) -> str:
-    """The profiler gives no dispatch keys, but the inputs show them: a sparse tensor has sizes and no strides."""
+    """The profiler gives no dispatch keys, but inputs show them: a sparse one has sizes and no strides."""
     if any(dtype.startswith(("c10::qint", "c10::quint")) for dtype in event.dtypes()):
         return "QuantizedCPU"
     layouts = zip(event.structured_input_shapes(), event.structured_input_strides(), strict=False)
