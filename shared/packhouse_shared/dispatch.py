@@ -45,6 +45,8 @@ def celery_app(settings: ServiceSettings) -> Any:
             "socket_connect_timeout": 3,
             "socket_timeout": 10,
             "socket_keepalive": True,
+            # A lost ticket is replaced, so Redis need not keep a copy of one that was handed out.
+            "ack_emulation": False,
         },
     )
     return app

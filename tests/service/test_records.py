@@ -1,4 +1,4 @@
-"""The queue's order, its fencing and collection, on SQLite and on Postgres, with no worker to race against."""
+"""The queue's order, its fencing and collection, on SQLite and Postgres, with no worker to race against."""
 
 import hashlib
 import random

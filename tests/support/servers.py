@@ -3,6 +3,7 @@
 `python -m tests.support.servers install` fetches whichever are missing into `.tools/`.
 """
 
+import ctypes
 import json
 import os
 import random
@@ -15,7 +16,9 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from threading import current_thread, main_thread
 
 import psutil
 
@@ -27,10 +30,12 @@ PACKAGES = {
     "weed": ("seaweedfs", None),
     "helm": ("kubernetes-helm", None),
     "docker-compose": ("docker-compose", None),
+    "actionlint": ("actionlint", None),
 }
 IS_ROOT = os.geteuid() == 0
 # SeaweedFS also listens this far above each port that it is given.
 GRPC_OFFSET = 10_000
+_PRCTL, _PR_SET_PDEATHSIG = getattr(ctypes.CDLL(None), "prctl", None), 1
 _handed_out = set()
 
 
@@ -89,6 +94,11 @@ def wait_for(condition, what, seconds=180):
     return result
 
 
+def _die_with_parent():
+    """So that tests which are killed leave no server behind."""
+    _PRCTL(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 class Process:
     """A program that can be killed and started again. Its output goes to `log`."""
 
@@ -107,6 +117,7 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                preexec_fn=_die_with_parent if _PRCTL and current_thread() is main_thread() else None,
                 **self._options,
             )
         return self
@@ -160,7 +171,7 @@ class Redis(Process):
 
 
 class Postgres(Process):
-    def __init__(self, folder):
+    def __init__(self, folder, fsync=False):
         self.port = free_port()
         programs, data = Path(find("initdb")).resolve().parent, folder / "postgres"
         # It refuses to run as root.
@@ -182,6 +193,7 @@ class Postgres(Process):
         ]
         subprocess.run([*initdb, "--no-sync"], check=True, stdout=subprocess.DEVNULL, **options)
         command = [programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        command += [] if fsync else ["-F"]
         super().__init__(command, folder / "postgres.log", **options)
 
     def url(self, database):
@@ -260,7 +272,10 @@ class SeaweedFS(Process):
 
 
 class Servers:
-    """All three, for a `with` block."""
+    """All three, for a `with` block. Without `fsync`, Postgres outlasts a kill but not a power cut."""
+
+    def __init__(self, fsync=False):
+        self._fsync = fsync
 
     def __enter__(self):
         assert not missing(), (
@@ -272,7 +287,7 @@ class Servers:
         self.folder.chmod(0o755)
         self._started, self._fleets = [], 0
         try:
-            for kind in (SeaweedFS, Redis, Postgres):
+            for kind in (SeaweedFS, Redis, partial(Postgres, fsync=self._fsync)):
                 self._started.append(kind(self.folder).launch())
             self.s3, self.redis, self.postgres = (server.wait_until_ready() for server in self._started)
         except BaseException:

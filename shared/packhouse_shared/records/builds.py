@@ -6,14 +6,14 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Insert, Row, bindparam, select, update
+from sqlalchemy import Connection, Insert, bindparam, select, update
 
 from packhouse_shared import rest
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.errors import InputError, MachineError, PackhouseError
 from packhouse_shared.manifest import Manifest
 from packhouse_shared.records import benchmarks, blobs, queue, tables
-from packhouse_shared.records.database import NOW, upsert
+from packhouse_shared.records.database import NOW, Record, upsert
 from packhouse_shared.records.tables import builds, files, jobs, requests
 from packhouse_shared.records.totals import Tally
 
@@ -38,7 +38,7 @@ def _new_id() -> str:
     return f"{time.time_ns() // 1000:014x}{secrets.token_hex(5)}"
 
 
-def _as_build(row: Row[Any]) -> rest.Build:
+def _as_build(row: Record) -> rest.Build:
     manifest = row.manifest and Manifest.model_validate_json(row.manifest)
     return rest.Build.model_validate({**row._mapping, "manifest": manifest})
 
@@ -105,7 +105,7 @@ def _remember(connection: Connection, build: rest.Build, key: str, identity: str
             raise MachineError("another request with this Idempotency-Key came at the same moment; try again")
 
 
-def lock(connection: Connection, build_id: str) -> Row[Any] | None:
+def lock(connection: Connection, build_id: str) -> Record | None:
     return connection.execute(_LOCK, {"build": build_id}).first()
 
 

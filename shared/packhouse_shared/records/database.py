@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from sqlalchemy import Connection, Double, Table, create_engine, event, exc, make_url
+from sqlalchemy import Connection, Double, Row, Table, create_engine, event, exc, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.expression import FunctionElement
@@ -16,6 +16,9 @@ from packhouse_shared.errors import MachineError
 from packhouse_shared.settings.service import ServiceSettings
 
 SQLITE_FILE = "records.sqlite"
+
+# A row with any columns.
+Record = Row[*tuple[Any, ...]]
 
 
 class _Now(FunctionElement[float]):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import ValidationError
-from sqlalchemy import ColumnElement, Connection, Double, Row, bindparam, select, update
+from sqlalchemy import ColumnElement, Connection, Double, bindparam, select, update
 
 from packhouse_shared import rest
 from packhouse_shared.config import BuildConfig
@@ -17,7 +17,7 @@ from packhouse_shared.events import Event
 from packhouse_shared.manifest import CaptureRecord, Failure, TargetResult, assemble
 from packhouse_shared.records import blobs, builds, journal, queue, tables
 from packhouse_shared.records.blobs import CAPTURE
-from packhouse_shared.records.database import NOW
+from packhouse_shared.records.database import NOW, Record
 from packhouse_shared.records.tables import jobs
 from packhouse_shared.records.totals import Tally
 from packhouse_shared.settings.service import ServiceSettings
@@ -83,7 +83,7 @@ _REUSABLE = (
 )
 
 
-def _this(job: Claim | Row[Any]) -> dict[str, Any]:
+def _this(job: Claim | Record) -> dict[str, Any]:
     return {"build": job.build_id, "job": job.number}
 
 
@@ -187,11 +187,11 @@ def _overdue(settings: ServiceSettings, no_workers: bool) -> ColumnElement[bool]
     return running if no_workers else (running & (jobs.c.due_at < NOW)) | unwanted
 
 
-def overdue(connection: Connection, settings: ServiceSettings, no_workers: bool) -> Sequence[Row[Any]]:
+def overdue(connection: Connection, settings: ServiceSettings, no_workers: bool) -> Sequence[Record]:
     return connection.execute(select(jobs).where(_overdue(settings, no_workers)).limit(1000)).all()
 
 
-def expire(connection: Connection, settings: ServiceSettings, seen: Row[Any], no_workers: bool) -> bool:
+def expire(connection: Connection, settings: ServiceSettings, seen: Record, no_workers: bool) -> bool:
     build = builds.lock(connection, seen.build_id)
     job = connection.execute(select(jobs).where(_THIS, _overdue(settings, no_workers)), _this(seen)).first()
     if build is None or job is None:
@@ -204,7 +204,7 @@ def expire(connection: Connection, settings: ServiceSettings, seen: Row[Any], no
     return True
 
 
-def _note(connection: Connection, job: Row[Any], status: Any, message: str) -> None:
+def _note(connection: Connection, job: Record, status: Any, message: str) -> None:
     event = Event(stage="job", status=status, target=job.target, message=message)
     journal.add_events(connection, job.build_id, [event])
 
@@ -212,8 +212,8 @@ def _note(connection: Connection, job: Row[Any], status: Any, message: str) -> N
 def _fault(
     connection: Connection,
     settings: ServiceSettings,
-    build: Row[Any],
-    job: Row[Any],
+    build: Record,
+    job: Record,
     error: MachineError,
     delay: float,
 ) -> None:
@@ -229,9 +229,7 @@ def _fault(
     tally.save(connection)
 
 
-def _give_up(
-    connection: Connection, build: Row[Any], job: Row[Any], error: PackhouseError, tally: Tally
-) -> None:
+def _give_up(connection: Connection, build: Record, job: Record, error: PackhouseError, tally: Tally) -> None:
     # A refusal is a verdict, and the manifest has it. Anything else kept the build from reaching one.
     cause = None if isinstance(error, RefusedError) else error
     if isinstance(error, MachineError):
@@ -252,7 +250,7 @@ def _give_up(
     tally.save(connection)
 
 
-def _readable_config(build: Row[Any]) -> BuildConfig | None:
+def _readable_config(build: Record) -> BuildConfig | None:
     """During an upgrade, a build may use keys that this process does not know. It must still end."""
     try:
         return BuildConfig.model_validate(build.config)
@@ -260,7 +258,7 @@ def _readable_config(build: Row[Any]) -> BuildConfig | None:
         return None
 
 
-def _conclude(connection: Connection, build: Row[Any], tally: Tally) -> None:
+def _conclude(connection: Connection, build: Record, tally: Tally) -> None:
     capture, *targets = connection.execute(_SIBLINGS, {"build": build.id}).all()
     if any(job.status in rest.ACTIVE for job in targets):
         return

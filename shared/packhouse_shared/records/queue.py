@@ -5,12 +5,12 @@ import json
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Double, Row, bindparam, func, insert, select
+from sqlalchemy import ColumnElement, Connection, Double, bindparam, func, insert, select
 
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.config.targets import TARGET_TYPES
 from packhouse_shared.records.blobs import CAPTURE
-from packhouse_shared.records.database import NOW, is_postgres
+from packhouse_shared.records.database import NOW, Record, is_postgres
 from packhouse_shared.records.tables import jobs, projects
 from packhouse_shared.rest import Priority
 
@@ -56,9 +56,7 @@ _ENQUEUE = insert(jobs).values(
 )
 
 
-def enqueue(
-    connection: Connection, build: Row[Any], config: BuildConfig, numbers: Sequence[int]
-) -> list[str]:
+def enqueue(connection: Connection, build: Record, config: BuildConfig, numbers: Sequence[int]) -> list[str]:
     """Adds these jobs of a build, and gives the queue of each."""
     rows = []
     for number in numbers:
@@ -121,7 +119,7 @@ def take_turn(connection: Connection) -> None:
         connection.execute(_TAKE_TURN)
 
 
-def next_job(connection: Connection, queues: Collection[str], job_limit: int) -> Row[Any] | None:
+def next_job(connection: Connection, queues: Collection[str], job_limit: int) -> Record | None:
     return connection.execute(_NEXT, {"queues": list(queues), "job_limit": job_limit}).first()
 
 
@@ -137,7 +135,7 @@ def startable(connection: Connection, job_limit: int) -> dict[str, int]:
     return {row.queue: row.jobs for row in connection.execute(_STARTABLE, {"job_limit": job_limit})}
 
 
-def depths(connection: Connection) -> Sequence[Row[Any]]:
+def depths(connection: Connection) -> Sequence[Record]:
     age = (NOW - func.min(jobs.c.queued_at)).label("age")
     query = select(jobs.c.queue, jobs.c.status, func.count().label("jobs"), age)
     active = query.where(jobs.c.status.in_(("queued", "running")))

@@ -58,6 +58,8 @@ def work(settings: ServiceSettings, queues: Collection[str]) -> None:
         queues=list(queues),
         pool_cls="solo",
         concurrency=1,
+        # Celery's event loop can go deaf for good when Redis restarts during a task.
+        use_eventloop=False,
         without_mingle=True,
         without_gossip=True,
         without_heartbeat=True,

@@ -1,0 +1,58 @@
+"""Backup and restore, across modes, and what happens to a stored file that is damaged."""
+
+import hashlib
+
+import pytest
+
+from packhouse_shared.hashing import hash_files
+from tests.support.service import Service, quick_config
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_backup_moves_a_service_to_a_fleet_and_back(servers, tmp_path, hold):
+    with Service(tmp_path / "first") as first:
+        token = first.token()
+        client = first.client(token)
+        done = client.wait(client.submit(quick_config()).id)
+        client.download(done.id, tmp_path / "before")
+        running = client.submit(quick_config(coreml=hold.order))
+        hold.wait()
+        assert "2 builds" in first.run("backup", tmp_path / "backup").stdout
+        assert "restore only into an empty one" in first.run("restore", tmp_path / "backup", expect=2).stderr
+    hold.release()
+
+    for name, backend in (("fleet", servers), ("embedded", None)):
+        service = Service(tmp_path / name, backend, lease_seconds=4, attempts=20)
+        service.run("restore", tmp_path / "backup")
+        with service:
+            client = service.client(token)
+            assert client.build(done.id) == done and client.logs(done.id)
+            client.download(done.id, tmp_path / "after")
+            assert hash_files(tmp_path / "after") == hash_files(tmp_path / "before")
+            assert client.wait(running.id).status == "succeeded"
+            service.run("backup", tmp_path / "backup")
+
+    assert (
+        "removed 2 builds"
+        in service.run("gc", "--retention-days", "0", env={"PACKHOUSE_GRACE_SECONDS": "0"}).stdout
+    )
+    assert hash_files(service.folder / "data/blobs") == {}
+    next((tmp_path / "backup/blobs").glob("*/??/*")).write_text("rot")
+    refusal = service.run("restore", tmp_path / "backup", "--data", tmp_path / "empty", expect=2)
+    assert "is damaged" in refusal.stderr
+    assert "neither empty nor" in service.run("backup", tmp_path / "before", expect=2).stderr
+
+
+def test_a_damaged_file_is_never_given_out_and_heals_on_upload(tmp_path):
+    with Service(tmp_path, attempts=1) as service:
+        client, file = service.client(), tmp_path / "model.py"
+        file.write_bytes(b"source")
+        sha256 = client.upload(file)
+        assert sha256 == hashlib.sha256(b"source").hexdigest()
+        next((tmp_path / "data/blobs").rglob(sha256)).write_bytes(b"sourcE")
+        assert service.http().get(f"/v1/blobs/{sha256}").status_code == 503
+
+        config = quick_config() | {"source": {"python": "model.py:build"}}
+        assert "is damaged" in client.wait(client.submit(config, {"model.py": sha256}).id).error.message
+        assert client.wait(client.submit(config, {"model.py": client.upload(file)}).id).status == "succeeded"
