@@ -76,9 +76,11 @@ def pytest_configure(config):
         floor = 2e-2 if "fp16" in str(mlmodel._mil_program) else 2e-3
         return compare(mlmodel, *arguments, atol=max(atol, floor), rtol=max(rtol, floor), **options)
 
-    def ct_convert(*arguments, pass_pipeline=None, **options):
-        # Passes would fold or fuse the operator under test, and they take most of the time.
-        return convert(*arguments, pass_pipeline=pass_pipeline or ct.PassPipeline.EMPTY, **options)
+    def ct_convert(program, *arguments, **options):
+        # Passes could fold or fuse the operator under test. A PyTorch model needs them to convert at all.
+        if options.get("source") == "milinternal" and not options.get("pass_pipeline"):
+            options["pass_pipeline"] = ct.PassPipeline.EMPTY
+        return convert(program, *arguments, **options)
 
     testing_utils.compare_backend = compare_backend
     testing_utils.ct_convert = ct_convert
@@ -95,7 +97,7 @@ def _is_fp16(item):
 
 
 def pytest_collection_modifyitems(config, items):
-    """There are tens of thousands of cases. This takes a seeded few of each test, and of each mode that it has."""
+    """Of tens of thousands of cases, this takes a seeded few for each test and each mode that it has."""
     tests = defaultdict(list)
     for item in items:
         if not item.get_closest_marker("xfail") and not _LEFT_OUT.search(item.nodeid):

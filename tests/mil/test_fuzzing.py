@@ -46,7 +46,8 @@ def folder(tmp_path):
             quantized_data = tensor<int8, [4]>([1, 2, 3, 4]), zero_point = int8(-1)];
         tensor<fp16, [?, 4]> a = linear(bias = q, weight = w, x = x);
         tensor<int32, [2]> s = shape(x = a);
-        tensor<int32, [1]> n = slice_by_index(begin = tensor<int32, [1]>([0]), end = tensor<int32, [1]>([1]), x = s);
+        tensor<int32, [1]> n = slice_by_index(begin = tensor<int32, [1]>([0]),
+            end = tensor<int32, [1]>([1]), x = s);
         tensor<int32, [3]> t = concat(axis = int32(0), values = (n, tensor<int32, [2]>([1, -1])));
         tensor<fp16, [?, 1, 4]> b = reshape(shape = t, x = a);
         tensor<fp16, [?, 1, 2]> c = conv(pad_type = string("custom"), pad = tensor<int32, [2]>([0, 0]),

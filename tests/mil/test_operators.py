@@ -87,14 +87,15 @@ def test_against_numpy(tmp_path, name):
 )
 @pytest.mark.parametrize("opset", ["ios16", "ios17"])
 def test_non_maximum_suppression(tmp_path, opset, per_class, expected):
-    # Box 1 overlaps box 0 by 0.6, which is too much, and box 3 by 1/7. Boxes 0 and 1 are of different classes.
+    # Box 1 overlaps box 0, which is of another class, by 0.6, and box 3 by 1/7.
     boxes = torch.tensor([[[0.0, 0, 4, 4], [1, 0, 4, 4], [20, 20, 2, 2], [4, 0, 4, 4]]])
     scores = torch.tensor([[[0.8, 0.1], [0.2, 0.9], [0.5, 0.0], [0.0, 0.3]]])
     older = opset == "ios16"
     rated = "tensor<fp32, [1, 4, 2]>" if older else "tensor<fp32, [1, 2, 4]>"
-    body = f"""tensor<fp32, [1, 4, 4]> b, {rated} s, tensor<int32, [1, 4]> i {", tensor<int32, [1]> n" * older} =
-        non_maximum_suppression(boxes = boxes, scores = scores, iou_threshold = fp32(0.5), max_boxes = int32(4),
-            per_class_suppression = bool({per_class}) {", score_threshold = fp32(0.1)" * older});"""
+    count, threshold = (", tensor<int32, [1]> n", ", score_threshold = fp32(0.1)") if older else ("", "")
+    body = f"""tensor<fp32, [1, 4, 4]> b, {rated} s, tensor<int32, [1, 4]> i {count} =
+        non_maximum_suppression(boxes = boxes, scores = scores, iou_threshold = fp32(0.5),
+            max_boxes = int32(4), per_class_suppression = bool({per_class}) {threshold});"""
     program = model(
         tmp_path, f"tensor<fp32, [1, 4, 4]> boxes, {rated} scores", body, "b, i" + ", n" * older, opset
     )
