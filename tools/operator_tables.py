@@ -6,13 +6,13 @@ whose dispatcher entry its kernels can reach through calls, function pointers an
 
 import re
 import subprocess
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
-import numpy as np
 import torch
 import torchgen
 import yaml
@@ -39,13 +39,13 @@ class Binary:
     """Symbols, and the symbols that each refers to."""
 
     def __init__(self) -> None:
-        self.bytes = np.memmap(LIBRARY, np.uint8, "r")
+        self.bytes = LIBRARY.read_bytes()
         rows = [row for row in binutils("nm", "-S", "--defined-only") if len(row) == 4]
         self.symbols = [(int(row[0], 16), row[3]) for row in rows]
         self.names = dict(self.symbols)
         self.sizes = {int(row[0], 16): int(row[1], 16) for row in rows}
         self.code = {int(row[0], 16) for row in rows if row[2] in "tTW"}
-        self.starts = np.array(sorted(self.sizes))
+        self.starts = sorted(self.sizes)
         self.pointers = {}
         for row in binutils("readelf", "-rW"):
             if len(row) >= 4 and row[2].startswith("R_X86_64") and "TP" not in row[2]:
@@ -53,27 +53,23 @@ class Binary:
         self.references = cache(self._references)
 
     def _owner(self, address: int) -> int | None:
-        start = int(self.starts[np.searchsorted(self.starts, address, "right") - 1])
+        start = self.starts[bisect_right(self.starts, address) - 1]
         return start if start <= address < start + self.sizes[start] else None
 
     def _relative(self, address: int) -> int:
-        return (
-            address + 4 + int.from_bytes(self.bytes[address : address + 4].tobytes(), "little", signed=True)
-        )
+        return address + 4 + int.from_bytes(self.bytes[address : address + 4], "little", signed=True)
 
     def _targets(self, start: int) -> Iterator[int]:
         end = start + self.sizes[start]
         if start not in self.code:
             yield from (self.pointers[slot] for slot in range(start, end, 8) if slot in self.pointers)
             return
-        code = self.bytes[start:end].tobytes()
+        code = self.bytes[start:end]
         for jump in re.finditer(rb"[\xe8\xe9]|\x0f[\x80-\x8f]", code):
             target = self._relative(start + jump.end())
             if target in self.code:
                 yield target
-            elif (
-                0 < target < len(self.bytes) - 6 and self.bytes[target : target + 2].tobytes() == b"\xff\x25"
-            ):
+            elif 0 < target < len(self.bytes) - 6 and self.bytes[target : target + 2] == b"\xff\x25":
                 yield self.pointers.get(self._relative(target + 2), 0)  # A stub that jumps through the GOT.
         for load in re.finditer(rb"[\x8b\x8d\x7e\x16][\x05\x0d\x15\x1d\x25\x2d\x35\x3d]", code):
             target = self._relative(start + load.end())

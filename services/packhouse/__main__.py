@@ -1,3 +1,17 @@
-from packhouse.cli import main
+import sys
 
-main()
+
+def main() -> None:
+    # Build systems run `ops list` once a model, and loading Typer would take most of its time.
+    if sys.argv[1:3] == ["ops", "list"]:
+        from packhouse.listing import try_listing
+
+        if try_listing(sys.argv[3:]):
+            return
+    from packhouse import cli
+
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

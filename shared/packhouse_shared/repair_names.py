@@ -15,5 +15,6 @@ REPAIRS: dict[str, str] = {
     "narrow-dtypes": "holds int64 as int32, float64 as float32, and bool as int32 at the boundary",
     "clamp-constants": "clamps mask constants and epsilons that fp16 can't hold",
     "exact-decisions": "keeps fp32 on the way to an argmax, a comparison or a cast to integers",
+    "float-activations": "keeps a lite model's int8 weights, but computes its linear layers in float",
     "keep-fp32": "keeps the fewest operators in fp32 that meet the gate",
 }

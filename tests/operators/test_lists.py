@@ -39,7 +39,8 @@ def native_files(folder):
         b"# from the app's log\naten::relu, aten::add.Tensor,\n",
         b'["aten::relu", "aten::add.Tensor"]',
         b'{"operators": ["aten::relu", "aten::add.Tensor"]}',
-        b"Operators:\n  aten::relu:\n  aten::add.Tensor: {Is-Root-Operator: Yes}\ninclude_all_kernel_dtypes: True\n",
+        b"Operators:\n  aten::relu:\n  aten::add.Tensor: {Is-Root-Operator: Yes}\n",
+        b"include_all_kernel_dtypes: True\noperators:\n  aten::relu: {}\n  aten::add.Tensor: {}\n",
         b"root_operators:\n  aten::relu: 32\n  aten::add.Tensor: 7\n",
     ],
 )
@@ -186,7 +187,8 @@ def test_snippets_name_the_kernels_and_backends(tmp_path):
     ]
     assert calls == ["load", "export_file", "et_operator_library"]
     if shutil.which("cmake"):
-        script = 'include(executorch/selected_operators.cmake)\nmessage("${PACKHOUSE_ROOT_OPS} ${PACKHOUSE_BACKEND_LIBRARIES}")'
+        script = """include(executorch/selected_operators.cmake)
+            message("${PACKHOUSE_ROOT_OPS} ${PACKHOUSE_BACKEND_LIBRARIES}")"""
         shown = subprocess.run(
             ["cmake", "-P", write(tmp_path / "a.cmake", script)], capture_output=True, text=True
         )

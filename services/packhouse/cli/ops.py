@@ -67,22 +67,9 @@ def _read(paths: list[Path], *, hashed: bool = False) -> list["Needs"]:
 @ops.command("list")
 def list_operators(file: Path, as_json: Json = False) -> None:
     """Print the operators that a runtime must register to load a file."""
-    from packhouse_shared.operators.sources import read_needs
+    from packhouse.listing import print_listing
 
-    models = read_needs(file)
-    names = sorted(
-        {name for each in models for name in (each.listed.operators if each.listed else each.operators)}
-    )
-    if as_json and len(models) == 1:
-        _print_json(models[0].to_json() | {"operators": names})
-    elif as_json:
-        _print_json({"operators": names, "packages": [each.to_json() for each in models]})
-    else:
-        print("".join(f"{name}\n" for name in names), end="")
-        if backends := sorted({name for each in models for name in each.backends}):
-            _note(f"backends to link: {', '.join(backends)}")
-    if any(each.listed and each.listed.include_all_operators for each in models):
-        _note("this list selects every operator")
+    print_listing(_read([file]), as_json=as_json)
 
 
 @ops.command()

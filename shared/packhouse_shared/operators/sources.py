@@ -1,6 +1,5 @@
 """Reads the needs of any file: a package, a build's manifest or an operator list. Nothing in it is run."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -54,6 +53,8 @@ def read_package(path: Path) -> Needs:
 def with_hash(needs: Needs, path: Path) -> Needs:
     if needs.listed or needs.md5 or needs.asset != path.name or not path.is_file():
         return needs
+    import hashlib
+
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False))
     return replace(needs, md5=digest.hexdigest())
