@@ -114,6 +114,7 @@ class _Writer:
         return name
 
     def _graph(self, graph: Graph, inputs: list[str]) -> list[str]:
+        graph.eliminate_dead_code()
         values: dict[Node, Any] = dict(zip(graph.find_nodes(op="placeholder"), inputs, strict=True))
         for node in graph.nodes:
             if node.op == "get_attr":
