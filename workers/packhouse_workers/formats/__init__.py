@@ -10,10 +10,16 @@ class Format:
     suffix: str
     # Whether its converter can act on `Conversion.diagnose`.
     diagnoses: bool = False
+    # Modules that a warm parent imports ahead of the converter.
+    first: tuple[str, ...] = ()
 
     @property
     def converter(self) -> str:
         return f"{__name__}.{self.name}.convert"
+
+    @property
+    def converter_imports(self) -> list[str]:
+        return [*self.first, self.converter]
 
     @property
     def runner(self) -> str:
@@ -23,7 +29,7 @@ class Format:
 FORMATS = {
     each.name: each
     for each in (
-        Format("coreml", ".mlpackage", diagnoses=True),
+        Format("coreml", ".mlpackage", diagnoses=True, first=(f"{__name__}.coreml.quick_import",)),
         Format("executorch", ".pte", diagnoses=True),
         Format("lite", ".ptl", diagnoses=True),
     )

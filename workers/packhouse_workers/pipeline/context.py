@@ -23,7 +23,7 @@ VERIFY = "packhouse_workers.verify.stage"
 # What a long-lived worker imports once, so that no job pays for it.
 PRELOAD = (
     CAPTURE, HUGGING_FACE, CONVERT, VERIFY,
-    *(module for each in FORMATS.values() for module in (each.converter, each.runner)),
+    *(module for each in FORMATS.values() for module in (*each.converter_imports, each.runner)),
 )  # fmt: skip
 
 _TOOLS = ("packhouse", "torch", "coremltools", "executorch", "torchao", "transformers", "numpy")

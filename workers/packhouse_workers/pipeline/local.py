@@ -46,7 +46,12 @@ def build(config: BuildConfig, root: Path, out: Path, context: Context) -> Manif
 def _importing_meanwhile(config: BuildConfig, context: Context) -> Context:
     """Starts the converters' imports once the capture's child is running, so that they don't delay it."""
     formats = [FORMATS[target.format] for target in config.targets]
-    waiting = [CONVERT, *(each.converter for each in formats), VERIFY, *(each.runner for each in formats)]
+    waiting = [
+        CONVERT,
+        *(module for each in formats for module in each.converter_imports),
+        VERIFY,
+        *(each.runner for each in formats),
+    ]
 
     def report(event: Event) -> None:
         context.report(event)

@@ -89,7 +89,11 @@ class _Job:
             "diagnose": stage_name == "repair",
         }
         task = Task(
-            f"{CONVERT}:convert", arguments, path.parent, [self.capture.path], [CONVERT, kind.converter]
+            f"{CONVERT}:convert",
+            arguments,
+            path.parent,
+            [self.capture.path],
+            [CONVERT, *kind.converter_imports],
         )
         self.stage = "convert"
         with self.context.stage(stage_name, self.target.name) as stage:

@@ -1,5 +1,7 @@
 """Turns an edited graph back into an ExportedProgram, without tracing it again."""
 
+import copy
+
 import torch
 from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.export.graph_signature import (
@@ -16,7 +18,7 @@ from packhouse_workers.repairs.graph import Graph
 
 
 def to_program(graph: Graph) -> ExportedProgram:
-    """The program shares the graph's nodes."""
+    """The program has a copy of the nodes, and shares the weights."""
     graph.sweep()
     stored = graph.constants | graph.state
     placeholders = [*stored, *graph.inputs]
@@ -42,7 +44,7 @@ def to_program(graph: Graph) -> ExportedProgram:
     )
     return ExportedProgram(
         root=torch.nn.Module(),
-        graph=graph.fx,
+        graph=copy.deepcopy(graph.fx),
         graph_signature=ExportGraphSignature(inputs, outputs),
         state_dict={node.name: tensor for node, tensor in stored.items()},
         range_constraints=graph.ranges,

@@ -3,8 +3,7 @@
 import traceback
 from typing import Any
 
-from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
+from executorch.exir import ExecutorchBackendConfig
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 
 from packhouse_shared.config import ExecuTorchTarget
@@ -15,11 +14,11 @@ from packhouse_workers.capture.places import summary
 from packhouse_workers.execution.children import progress
 from packhouse_workers.formats.executorch.compress import compress
 from packhouse_workers.formats.executorch.dialect import BOUNDARY, DIALECT
+from packhouse_workers.formats.executorch.lowering import to_edge
 from packhouse_workers.formats.protocol import OPERATOR_LIST, Conversion, Converted
 from packhouse_workers.repairs.graph import Graph
 from packhouse_workers.repairs.ledger import Ledger
 from packhouse_workers.repairs.prepare import prepare
-from packhouse_workers.repairs.program import to_program
 
 
 def convert(job: Conversion) -> Converted:
@@ -53,12 +52,8 @@ def convert(job: Conversion) -> Converted:
 
 def _lower(prepared: list[tuple[Graph, Method]], backend: str, metadata: dict[str, str]) -> Any:
     interface = Interface(methods=[method for _, method in prepared], metadata=metadata)
-    edge = to_edge_transform_and_lower(
-        {method.name: to_program(graph) for graph, method in prepared},
-        partitioner=[XnnpackPartitioner()] if backend == "xnnpack" else [],
-        constant_methods={INTERFACE_KEY: interface.model_dump_json()},
-        compile_config=EdgeCompileConfig(_check_ir_validity=False, _skip_dim_order=True),
-    )
+    graphs = {method.name: graph for graph, method in prepared}
+    edge = to_edge(graphs, {INTERFACE_KEY: interface.model_dump_json()}, xnnpack=backend == "xnnpack")
     states = [node.name for graph, _ in prepared for node in graph.state]
     return edge.to_executorch(
         ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(states)] if states else [])

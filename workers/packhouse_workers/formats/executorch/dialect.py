@@ -20,7 +20,7 @@ aten = torch.ops.aten
 _LOWERED = {
     aten.reshape.default, aten.linear.default, aten.permute.default, aten.transpose.int, aten.expand.default,
     aten.slice.Tensor, aten.select.int, aten.unsqueeze.default, aten.squeeze.dim, aten.squeeze.dims,
-    aten.upsample_nearest2d.vec, aten.upsample_bilinear2d.vec, aten.hardswish.default, aten._to_copy.default,
+    aten.upsample_nearest2d.vec, aten.upsample_bilinear2d.vec, aten.hardswish.default, aten.max_pool2d.default, aten._to_copy.default,
 }  # fmt: skip
 # These have kernels, but the lowering would first decompose them into operators that have none.
 _DECOMPOSED = overloads(aten.var, aten.var_mean, aten.copy, aten.fill, aten.empty, aten.roll)

@@ -1,0 +1,113 @@
+"""Lowers repaired graphs to ExecuTorch's Edge dialect, and hands what it can to XNNPACK.
+
+The stock route decomposes and retraces each graph some sixty times. A repaired graph is already made of
+operators that have kernels, so the short route here renames them and runs only the passes that have work to do.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from executorch.backends.xnnpack import xnnpack_preprocess
+from executorch.backends.xnnpack._passes import XNNPACKPassManager
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import EdgeCompileConfig, EdgeProgramManager, to_edge_transform_and_lower
+from executorch.exir.program._program import _generate_edge_program
+from torch.export import ExportedProgram
+
+from packhouse_workers.repairs.graph import Graph
+from packhouse_workers.repairs.nodes import value
+from packhouse_workers.repairs.program import to_program
+
+aten = torch.ops.aten
+
+# XNNPACK runs these whole; the portable kernels need them decomposed.
+_DELEGATED_ONLY = [aten.linear.default, aten.hardswish.default, aten.max_pool2d.default]
+_COPYING = {
+    aten.reshape.default: aten.view_copy.default,
+    aten.permute.default: aten.permute_copy.default,
+    aten.expand.default: aten.expand_copy.default,
+    aten.slice.Tensor: aten.slice_copy.Tensor,
+    aten.select.int: aten.select_copy.int,
+    aten.unsqueeze.default: aten.unsqueeze_copy.default,
+    aten.squeeze.dim: aten.squeeze_copy.dim,
+    aten.squeeze.dims: aten.squeeze_copy.dims,
+}
+
+_SPATIAL = ("conv", "pool", "upsample", "batch_norm", "prelu", "mean", "_to_copy", "quantize")
+# Each pass of XNNPACK's that acts only on operators with these words in their names. Any other always runs.
+_PASS_SUBJECTS = {
+    "ConvertToUpsampleBilinear2d": (),
+    "ConvertToSDPAPass": (),
+    "ConstPropPass": (),
+    "PropagateCustomMetaPass": (),
+    "XNNPACKRemoveCloneOpsTransform": ("clone",),
+    "DimOrderOpsRevertPass": ("dim_order",),
+    "ConvertToLinearPass": ("aten.addmm", "aten.mm"),
+    "FuseBatchNormPass": ("batch_norm",),
+    "DecomposeBatchNorm": ("batch_norm",),
+    "FuseActivationPass": ("relu", "hardtanh"),
+    "DecomposeConcatenate": ("aten.cat",),
+    "RemoveGetItemPass": ("max",),
+    "InsertPadQDQPass": ("pad",),
+    "Conv1dUnsqueezePass": ("conv",),
+    "PReLUReshapePass": ("prelu",),
+    "ChannelsLastTaggedReshapePass": _SPATIAL,
+    "RemoveRedundantCopyPass": _SPATIAL,
+}
+
+
+def to_edge(graphs: Mapping[str, Graph], constants: dict[str, Any], xnnpack: bool) -> EdgeProgramManager:
+    with _only_needed_passes():
+        if xnnpack:
+            programs = {name: _renamed(to_program(graph)) for name, graph in graphs.items()}
+            edge = EdgeProgramManager(programs, constants, _config()).to_backend(XnnpackPartitioner())
+            left = (node.target for name in graphs for node in edge.exported_program(name).graph.nodes)
+            if not any(getattr(target, "_op", None) in _DELEGATED_ONLY for target in left):
+                return edge
+        return to_edge_transform_and_lower(
+            {name: to_program(graph) for name, graph in graphs.items()},
+            partitioner=[XnnpackPartitioner()] if xnnpack else [],
+            constant_methods=constants,
+            compile_config=_config(),
+        )
+
+
+def _config() -> EdgeCompileConfig:
+    # Every tensor is contiguous, and the dialect has checked each operator against the runtime's kernels.
+    return EdgeCompileConfig(_check_ir_validity=False, _skip_dim_order=True)
+
+
+def _renamed(program: ExportedProgram) -> ExportedProgram:
+    for node in program.graph.nodes:
+        if node.target is aten.transpose.int and (order := list(range(value(node).dim()))):
+            source, first, second = node.args
+            order[first], order[second] = order[second], order[first]
+            node.target, node.args = aten.permute.default, (source, order)
+        node.target = _COPYING.get(node.target, node.target)
+    program.graph_module.recompile()
+    result: ExportedProgram = _generate_edge_program(_config(), program, preserve_ops=_DELEGATED_ONLY)
+    return result
+
+
+def _needed_passes(program: ExportedProgram, passes: Any = None) -> Any:
+    manager = XNNPACKPassManager(program, passes)
+    targets = {getattr(node.target, "__name__", "") for node in program.graph.nodes}
+
+    def has_work(name: str) -> bool:
+        return name not in _PASS_SUBJECTS or any(
+            word in each for word in _PASS_SUBJECTS[name] for each in targets
+        )
+
+    manager.passes = [each for each in manager.passes if has_work(each.__name__)]
+    return manager
+
+
+@contextmanager
+def _only_needed_passes() -> Iterator[None]:
+    xnnpack_preprocess.XNNPACKPassManager = _needed_passes
+    try:
+        yield
+    finally:
+        xnnpack_preprocess.XNNPACKPassManager = XNNPACKPassManager
