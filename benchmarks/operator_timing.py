@@ -51,7 +51,8 @@ def time_adaptive(session, cases):
 
 def differences(first, second):
     gaps = sorted(abs(b / a - 1) for a, b in zip(first, second, strict=True))
-    return f"{statistics.median(gaps):.1%} (median), {gaps[math.ceil(0.95 * len(gaps)) - 1]:.1%} (95th percentile)"
+    high = gaps[math.ceil(0.95 * len(gaps)) - 1]
+    return f"{statistics.median(gaps):.1%} (median), {high:.1%} (95th percentile)"
 
 
 def main():

@@ -59,13 +59,10 @@ def report(runs):
             found_operators += (operator, None) in regressed(compare(before, slower).operators)
     tried = count * len(pairs)
     print(f"{runs[0].device}, load average {os.getloadavg()[0]:.1f}")
-    print(
-        f"{len(pairs)} pairs of {count} cases; noisy in each run: {[sum(c.noisy for c in r.cases) for r in runs]}"
-    )
-    print(
-        f"same code, flagged:       {sum(false_alarms) / tried:.2%} of cases, at most {max(false_alarms)} in a pair"
-    )
-    print(f"a case slowed, found:     {found / tried:.1%}")
+    noisy = [sum(case.noisy for case in run.cases) for run in runs]
+    print(f"{len(pairs)} pairs of {count} cases; noisy in each run: {noisy}")
+    print(f"same code, flagged: {sum(false_alarms) / tried:.2%}, at most {max(false_alarms)} in a pair")
+    print(f"a case slowed, found: {found / tried:.1%}")
     print(f"an operator slowed, found: {found_operators / len(operators) / len(pairs):.1%}")
 
 

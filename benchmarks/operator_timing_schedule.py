@@ -1,4 +1,4 @@
-"""Replays a table of task durations on 2 to 32 runners, through the plan and the batches that the server uses.
+"""Replays a table of task durations on 2 to 32 runners, through the server's own plan and batches.
 
     python benchmarks/operator_timing_schedule.py DURATIONS
 

@@ -20,8 +20,8 @@ DEFAULT_THRESHOLD = 0.10
 _STANDARD_ERRORS = 2.5
 # A busy neighbour slows some operators more than it slows the probe.
 _PROBE_WEIGHT = 1.5
-# The scatter to assume where there are too few cases to read it from: for steady and for noisy results.
-_ASSUMED_SCATTER = {False: 0.02, True: 0.10}
+# The scatter to assume where there are too few cases to read it from, for each quality of result.
+_ASSUMED_SCATTER = {"quiet": 0.02, "unprobed": 0.04, "noisy": 0.10}
 _ENOUGH_FOR_SCATTER = 8
 
 Verdict = Literal["regressed", "improved", "unchanged", "unclear", "broken", "added", "removed"]
@@ -78,6 +78,10 @@ class _Pair:
         return any(side.noisy for side in self.sides)
 
     @property
+    def quality(self) -> str:
+        return "noisy" if self.noisy else "quiet" if all(side.probe_us for side in self.sides) else "unprobed"
+
+    @property
     def repeated(self) -> bool:
         """Whether both runs hold one and the same measurement."""
         return len(self.sides) == 2 and self.sides[1].reused and self.times[0] == self.times[1]
@@ -122,8 +126,8 @@ def compare(before: Run, after: Run, threshold: float = DEFAULT_THRESHOLD) -> Co
 
 
 def _read_scatter(pairs: Sequence[_Pair]) -> None:
-    for noisy, scatter in _ASSUMED_SCATTER.items():
-        alike = [pair for pair in pairs if pair.noisy == noisy]
+    for quality, scatter in _ASSUMED_SCATTER.items():
+        alike = [pair for pair in pairs if pair.quality == quality]
         shifts = [
             math.log(each.times[1] / each.times[0]) for each in alike if all(each.times) and not each.repeated
         ]

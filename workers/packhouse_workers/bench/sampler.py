@@ -1,7 +1,9 @@
 """Calls something until its median time is known well enough."""
 
+import math
 import statistics
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from packhouse_shared.bench.results import MAX_SAMPLES, Measurement, Method
@@ -11,13 +13,13 @@ from packhouse_workers.bench.devices import Action, Clock
 # Quick calls are made in bursts of about this long, and a burst's median is one sample.
 _BURST_SECONDS = 2e-4
 _MOST_IN_A_BURST = 100
-_NEEDS_NO_WARM_UP_SECONDS = 0.03
+# A call this slow is warm after one try, and a probe at its ends says little about its middle.
+_SLOW_SECONDS = 0.03
 
 
 @dataclass(frozen=True)
 class Effort:
     warm_up_seconds: float = 5e-4
-    # An interval from fewer samples is believed only for slow calls, which average out noise by themselves.
     enough_samples: int = 9
     fewest_samples: int = 3
     # After this long, sampling stops whatever the interval is.
@@ -58,40 +60,47 @@ class Sampler:
         self.probe = Probe() if clock.on_host else None
 
     def measure(self, call: Action, restore: Action | None, first_call_seconds: float) -> Measurement:
-        """The caller has made the first call, which is all the warm-up that a slow one needs."""
-        effort, burst = self._effort, self._warm_up(call, restore, first_call_seconds)
-        taken: list[tuple[float, float]] = []
-        deadline, after, next_look = (
-            time.perf_counter() + effort.most_seconds,
-            self._probe(),
-            effort.enough_samples,
-        )
-        while True:
-            before, sample, after = (
-                after,
-                statistics.median(self._clock.time(call, restore, burst)),
-                self._probe(),
-            )
+        """The caller has made the first call."""
+        effort, clock = self._effort, self._clock
+        seconds = first_call_seconds
+        if seconds >= _SLOW_SECONDS:
+            # It may have been slow only for being the first.
+            seconds = (second := clock.time(call, restore, 1)[0]) / 1e6
+            if seconds >= _SLOW_SECONDS:
+                return self._measure_slow(call, restore, [second])
+        burst, taken = self._warm_up(call, restore), list[tuple[float, float]]()
+        deadline, next_look = time.perf_counter() + effort.most_seconds, effort.enough_samples
+        after = self._probe()
+        while len(taken) < effort.fewest_samples or time.perf_counter() < deadline:
+            before, sample, after = after, statistics.median(clock.time(call, restore, burst)), self._probe()
             taken.append((sample, max(before, after)))
-            if len(taken) >= effort.fewest_samples and time.perf_counter() > deadline:
-                break
             if len(taken) >= next_look:
                 next_look += 1 + len(taken) // 8
-                quiet = self._quiet(taken)
-                if len(quiet) >= MAX_SAMPLES or (
-                    len(quiet) >= effort.enough_samples
-                    and estimate([sample for sample, _ in quiet]).error <= self._precision
-                ):
+                if self._is_enough([sample for sample, _ in self._quiet(taken)], effort.enough_samples):
                     break
-        return self._summary(taken)
+        quiet = self._quiet(taken)
+        undisturbed = len(quiet) >= min(effort.enough_samples, max(effort.fewest_samples, len(taken) // 2))
+        samples, probes = zip(*(quiet if undisturbed else taken), strict=True)
+        result = self._summary(samples)
+        result.noisy |= not undisturbed
+        result.probe_us = statistics.median(probes) or None
+        return result
 
-    def _warm_up(self, call: Action, restore: Action | None, seconds: float) -> int:
+    def _measure_slow(self, call: Action, restore: Action | None, samples: list[float]) -> Measurement:
+        """Each such call averages over much noise by itself, so a few that agree are enough."""
+        effort = self._effort
+        while not self._is_enough(samples, effort.fewest_samples - 1):
+            if len(samples) >= effort.fewest_samples and sum(samples) / 1e6 > effort.most_seconds:
+                break
+            samples += self._clock.time(call, restore, 1)
+        return self._summary(samples)
+
+    def _warm_up(self, call: Action, restore: Action | None) -> int:
         """Gives the number of calls in a burst."""
-        if seconds < _NEEDS_NO_WARM_UP_SECONDS:
-            end = time.perf_counter() + self._effort.warm_up_seconds
-            while (start := time.perf_counter()) < end:
-                self._clock.time(call, restore, 1)
-                seconds = min(seconds, time.perf_counter() - start)
+        end, seconds = time.perf_counter() + self._effort.warm_up_seconds, math.inf
+        while (start := time.perf_counter()) < end or seconds == math.inf:
+            self._clock.time(call, restore, 1)
+            seconds = min(seconds, time.perf_counter() - start)
         return max(1, min(_MOST_IN_A_BURST, int(_BURST_SECONDS / seconds)))
 
     def _probe(self) -> float:
@@ -100,19 +109,20 @@ class Sampler:
     def _quiet(self, taken: list[tuple[float, float]]) -> list[tuple[float, float]]:
         return [each for each in taken if not self.probe or self.probe.is_quiet(each[1])]
 
-    def _summary(self, taken: list[tuple[float, float]]) -> Measurement:
-        quiet = self._quiet(taken)
-        undisturbed = len(quiet) >= min(self._effort.enough_samples, len(taken) // 2 + 1)
-        samples, probes = zip(*(quiet if undisturbed else taken)[-MAX_SAMPLES:], strict=True)
-        samples = tuple(round(sample, 3) for sample in samples)
-        found = estimate(samples)
+    def _is_enough(self, samples: Sequence[float], fewest: int) -> bool:
+        return len(samples) >= MAX_SAMPLES or (
+            len(samples) >= fewest and estimate(samples).error <= self._precision
+        )
+
+    def _summary(self, samples: Sequence[float]) -> Measurement:
+        kept = [round(sample, 3) for sample in samples[-MAX_SAMPLES:]]
+        found = estimate(kept)
         return Measurement(
             status="ok",
             median_us=round(found.median, 4),
             low_us=found.low,
             high_us=found.high,
             spread=round(found.spread, 4),
-            noisy=not undisturbed or found.error > 2 * self._precision,
-            samples_us=list(samples),
-            probe_us=statistics.median(probes) or None,
+            noisy=found.error > 2 * self._precision,
+            samples_us=kept,
         )

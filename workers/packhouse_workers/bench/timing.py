@@ -93,8 +93,6 @@ class Timer:
         seconds = time.perf_counter() - start
         moved = built.moved_bytes(outputs)
         del outputs
-        if timed and self._method.mode == "compile":
-            seconds = self.clock.time(call, restore, 1)[0] / 1e6
         result = self.sampler.measure(call, restore, seconds) if timed else Measurement(status="ok")
         result.bytes = moved
         return result
