@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from packhouse.cli import apps, bench, benchmarks, build, inspect, ops, run, runner, service
+from packhouse.cli import apps, bench, benchmarks, build, doctor, init, inspect, ops, run, runner, service
 from packhouse_shared.errors import PackhouseError
 
 app = typer.Typer(
@@ -12,7 +12,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for commands in (build, run, inspect, ops, apps, service, bench, benchmarks, runner):
+for commands in (init, doctor, build, run, inspect, ops, apps, service, bench, benchmarks, runner):
     commands.register(app)
 
 INTERRUPTED = 130

@@ -20,6 +20,7 @@ class WorkerSettings(Settings):
     job_disk: Size = 50 * 10**9
     allow_unsandboxed: bool = False
     cache_dir: Path = Field(default_factory=_user_cache)
+    cache_size: Size = 20 * 10**9
 
     @field_validator("cache_dir")
     @classmethod

@@ -38,6 +38,11 @@ class CaptureFolder:
         return self.path / "index.json"
 
     @property
+    def digest_file(self) -> Path:
+        """The hash of the other files, where a cache is in use."""
+        return self.path / "digest"
+
+    @property
     def script(self) -> Path:
         """Exists only where the source is a TorchScript file."""
         return self.path / "script.pt"

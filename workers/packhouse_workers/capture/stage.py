@@ -1,12 +1,13 @@
 """The child process that loads a model and fills a capture folder."""
 
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from packhouse_shared.config import BuildConfig
+from packhouse_shared.config import BuildConfig, Input
 from packhouse_shared.config.files import locate
 from packhouse_shared.config.load import read_labels
 from packhouse_shared.errors import InputError, RefusedError
@@ -20,15 +21,32 @@ from packhouse_workers.capture.places import Places, module_path
 from packhouse_workers.capture.routes import capture_program
 from packhouse_workers.capture.samples import Sampler
 from packhouse_workers.execution.children import progress
+from packhouse_workers.sources.dependencies import Dependencies
 from packhouse_workers.sources.load import load_source
 from packhouse_workers.sources.model import SourceModel
+from packhouse_workers.sources.reads import recording
 from packhouse_workers.tensors import dtype_name, write_arrays
 
 
-def capture(config: dict[str, Any], root: str, model_folder: str | None, folder: str) -> dict[str, Any]:
-    build, out = BuildConfig.model_validate(config), CaptureFolder(Path(folder))
-    progress(message="loading the model")
+def list_inputs(config: dict[str, Any], root: str, model_folder: str | None) -> dict[str, Any]:
+    build = BuildConfig.model_validate(config)
     model = load_source(build, Path(root), Path(model_folder) if model_folder else None)
+    return {
+        method.source.name: {
+            spec.name: Input(shape=spec.shape, dtype=spec.dtype and dtype_name(spec.dtype)).model_dump(
+                exclude_none=True
+            )
+            for spec in method.inputs
+        }
+        for method in settle(model, build, Path(root))
+    }
+
+
+def capture(config: dict[str, Any], root: str, model_folder: str | None) -> dict[str, Any]:
+    build, out = BuildConfig.model_validate(config), CaptureFolder(Path.cwd())
+    progress(message="loading the model")
+    with recording() if build.source.python else nullcontext(Dependencies()) as read:
+        model = load_source(build, Path(root), Path(model_folder) if model_folder else None)
     labels = read_labels(locate(Path(root), build.labels)) if isinstance(build.labels, str) else build.labels
     index = CaptureIndex(
         methods=[],
@@ -46,7 +64,7 @@ def capture(config: dict[str, Any], root: str, model_folder: str | None, folder:
     if labels and classes != [len(labels)]:
         raise InputError(f"labels: there are {len(labels)}, but the first output's last axis is {classes}")
     _save_files(model, index.labels, out)
-    return index.model_dump(mode="json")
+    return {"index": index.model_dump(mode="json"), "read": read.model_dump()}
 
 
 def _capture_method(

@@ -1,19 +1,17 @@
 """What every stage is given: children to work in, and somewhere to report."""
 
-import platform
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
-from importlib.metadata import version
 from typing import Any
 
 from packhouse_shared.errors import PackhouseError
 from packhouse_shared.events import Event
 from packhouse_workers.execution.children import Children, Task
 from packhouse_workers.formats import FORMATS
+from packhouse_workers.pipeline.cache import StageCache
 
 CAPTURE = "packhouse_workers.capture.stage"
 HUGGING_FACE = "packhouse_workers.sources.huggingface"
@@ -26,13 +24,6 @@ PRELOAD = (
     *(module for each in FORMATS.values() for module in (*each.converter_imports, each.runner)),
 )  # fmt: skip
 
-_TOOLS = ("packhouse", "torch", "coremltools", "executorch", "torchao", "transformers", "numpy")
-
-
-@cache
-def tool_versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {tool: version(tool) for tool in _TOOLS}
-
 
 @dataclass(frozen=True)
 class Context:
@@ -40,6 +31,8 @@ class Context:
     report: Callable[[Event], None] = lambda event: None
     log: Callable[[str], None] = lambda line: None
     cancel: threading.Event = field(default_factory=threading.Event)
+    # A server has none: it reuses results through its own store, project by project.
+    cache: StageCache | None = None
 
     @contextmanager
     def stage(self, name: str, target: str | None = None) -> Iterator["Stage"]:

@@ -1,4 +1,4 @@
-"""One target: convert, verify the saved bytes, repair and try again if they miss, and put the result in place."""
+"""One target: convert, verify the saved bytes, repair if they miss, and put the result in place."""
 
 import re
 import shutil
@@ -6,23 +6,26 @@ import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from packhouse_shared.config import BuildConfig, Target
 from packhouse_shared.config.targets import REJECTED_FOLDER
 from packhouse_shared.errors import InputError, LimitError, RefusedError
-from packhouse_shared.hashing import hash_files, hash_path, size_of
+from packhouse_shared.hashing import hash_file, hash_path, size_of
 from packhouse_shared.manifest import Failure, GateResult, Package, TargetResult, Verification
 from packhouse_workers.capture.folder import CaptureFolder
 from packhouse_workers.execution.children import Task
 from packhouse_workers.formats import FORMATS
 from packhouse_workers.formats.protocol import OPERATOR_LIST, Converted
-from packhouse_workers.pipeline.context import CONVERT, VERIFY, Context
+from packhouse_workers.pipeline.cache import cache_key
+from packhouse_workers.pipeline.context import CONVERT, VERIFY, Context, Stage
 from packhouse_workers.verify.gates import SIZE_GATE, Measured, apply_gates
 
 
 @dataclass
 class _Attempt:
     path: Path
+    sha256: str
     converted: Converted
     measured: Measured
     gates: list[GateResult]
@@ -73,7 +76,7 @@ class _Job:
         except RefusedError as refusal:
             first.converted.warnings.append(str(refusal))
             return first
-        if hash_path(path) == hash_path(first.path):
+        if hash_path(path) == first.sha256:
             first.converted.warnings = converted.warnings
             return first
         return self._verify(path, converted)
@@ -97,10 +100,28 @@ class _Job:
         )
         self.stage = "convert"
         with self.context.stage(stage_name, self.target.name) as stage:
-            return path, Converted.model_validate(stage.run(task))
+            inputs = self._conversion_inputs(
+                uses_gates=stage_name == "repair" or self.target.compression == "auto"
+            )
+            return path, Converted.model_validate(self._cached(stage, task, inputs, path.parent))
+
+    def _conversion_inputs(self, uses_gates: bool) -> list[Any]:
+        config = self.config.model_dump(mode="json", include={"name", "version", "metadata", "labels"})
+        gates = self.config.gates_for(self.target).model_dump(mode="json") if uses_gates else None
+        return [config, self.target.model_dump(mode="json", exclude={"name", "gates"}), gates]
+
+    def _cached(self, stage: Stage, task: Task, inputs: list[Any], files: Path | None = None) -> Any:
+        cache = self.context.cache
+        if cache is None:
+            return stage.run(task)
+        key = cache_key(stage.name, self.capture.digest_file.read_text(encoding="utf-8"), *inputs)
+        if entry := cache.restore(key, files):
+            stage.outcome = "cached"
+            return entry.result
+        return cache.store(key, stage.run(task), files).result
 
     def _verify(self, path: Path, converted: Converted) -> _Attempt:
-        kind = FORMATS[self.target.format]
+        kind, digest = FORMATS[self.target.format], hash_path(path)
         task = Task(
             f"{VERIFY}:verify",
             {
@@ -116,7 +137,9 @@ class _Job:
         self.stage = "verify"
         with self.context.stage("verify", self.target.name) as stage:
             try:
-                measured = Measured.model_validate(stage.run(task))
+                measured = Measured.model_validate(
+                    self._cached(stage, task, [kind.name, digest, converted.calibrated])
+                )
             except LimitError:
                 raise
             except RefusedError as crash:
@@ -129,8 +152,8 @@ class _Job:
             measured.verification.passed = all(gate.passed for gate in gates)
             stage.failed = not measured.verification.passed
             if measured.verification.psnr_db is not None:
-                stage.outcome = f"{measured.verification.psnr_db:.1f} dB"
-        return _Attempt(path, converted, measured, gates)
+                stage.outcome = f"{measured.verification.psnr_db:.1f} dB, {stage.outcome}".rstrip(", ")
+        return _Attempt(path, digest, converted, measured, gates)
 
     def place(self, attempt: _Attempt, out: Path) -> TargetResult:
         verification, converted = attempt.measured.verification, attempt.converted
@@ -141,12 +164,16 @@ class _Job:
         with suppress(FileNotFoundError):
             if any(self.capture.assets.iterdir()):
                 shutil.copytree(self.capture.assets, folder / "assets")
-        beside = {path: digest for path, digest in hash_files(folder).items() if path.split("/")[0] != name}
+        beside = {
+            file.relative_to(folder).as_posix(): hash_file(file)
+            for file in sorted(folder.rglob("*"))
+            if file.is_file() and not file.is_relative_to(folder / name)
+        }
         package = Package(
             target=self.target.name,
             format=self.target.format,
             path=f"{prefix}/{name}",
-            sha256=hash_path(folder / name),
+            sha256=attempt.sha256,
             size_bytes=size_of(folder / name),
             verification=verification,
             repairs=converted.repairs,

@@ -40,14 +40,27 @@ def _reading(path: Path) -> Iterator[None]:
 def _load_script(path: Path, names: list[str]) -> SourceModel:
     with _reading(path):
         module = torch.jit.load(path, map_location="cpu").eval()
+    examples = _traced_inputs(path)
     known = module._c._method_names()
     methods = []
     for name in names:
         if name not in known:
             raise InputError(f"methods.{name}: {path.name} has no such method; {suggestion(name, known)}")
         function = getattr(module, name)
-        methods.append(method_from_examples(name, function, parameters_of(function), (), {}))
+        methods.append(
+            method_from_examples(name, function, parameters_of(function), examples.get(name, ()), {})
+        )
     return SourceModel(module, methods, script=path)
+
+
+def _traced_inputs(path: Path) -> dict[str, Any]:
+    """A traced module keeps the inputs that it was traced with."""
+    try:
+        return dict(
+            torch.jit.load(path, map_location="cpu", _restore_shapes=True)._c._retrieve_traced_inputs()
+        )
+    except RuntimeError:
+        return {}
 
 
 def _load_export(path: Path) -> SourceModel:

@@ -1,0 +1,65 @@
+"""`packhouse doctor`: says what this machine can do."""
+
+import json
+import os
+import platform
+import sys
+from typing import Annotated
+
+import typer
+
+from packhouse.cli import extras
+
+
+def doctor(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+    """Say what this machine can build, verify and serve."""
+    findings = {
+        "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}",
+        "client": "submit, release, inspect and ops work",
+        "server": _absent("server") or "serve works",
+    }
+    findings |= {"build": absent} if (absent := _absent("worker")) else _worker()
+    if as_json:
+        typer.echo(json.dumps(findings, indent=2))
+    else:
+        typer.echo("\n".join(f"{name:<12}{text}" for name, text in findings.items()))
+
+
+def _absent(extra: extras.Extra) -> str | None:
+    missing = extras.missing_modules(extra)
+    return f"no: {', '.join(missing)} missing. Run: {extras.install_line(extra)}" if missing else None
+
+
+def _worker() -> dict[str, str]:
+    import tempfile
+    import threading
+    from pathlib import Path
+
+    from packhouse_shared.errors import PackhouseError
+    from packhouse_shared.settings.worker import WorkerSettings
+    from packhouse_workers.execution.children import Children, Task, sandbox_support
+    from packhouse_workers.pipeline import tool_versions
+
+    settings, sandbox = WorkerSettings(), sandbox_support()
+    findings = {"tools": ", ".join(f"{tool} {version}" for tool, version in tool_versions().items())}
+    with Children(settings, confine=False) as children, tempfile.TemporaryDirectory() as work:
+        task = Task("packhouse_workers.formats.abilities:report", {}, Path(work))
+        try:
+            findings |= children.run(
+                task, on_progress=lambda _: None, on_log=lambda _: None, cancel=threading.Event()
+            )
+        except PackhouseError as error:
+            findings["build"] = f"no: {error}"
+    on_mac = sys.platform == "darwin"
+    return findings | {
+        "verify": "Core ML runs "
+        + ("in Core ML and in the emulator" if on_mac else "only in the emulator; a Mac can run it for real"),
+        "sandbox": "a server can isolate models that carry code"
+        if sandbox.available
+        else f"no: {sandbox.reason}",
+        "cache": f"{settings.cache_dir}, up to {settings.cache_size / 10**9:g} GB",
+    }
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(doctor)

@@ -1,0 +1,108 @@
+"""`packhouse init`: writes a config for a model."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from packhouse.cli import extras
+from packhouse_shared.errors import InputError
+
+_FILE_SUFFIXES = (".pt2", ".pt", ".pth", ".ts", ".ptl", ".torchscript", ".mlpackage")
+_FOOTER = """\
+# samples: samples.npz    # real inputs make verification mean more than generated ones
+gates:
+  min_psnr_db: 30
+  # max_size: 100 MB
+"""
+
+
+def init(
+    source: Annotated[
+        str, typer.Argument(help="A Hugging Face id or folder, a model file, or file.py:function.")
+    ],
+    out: Annotated[Path, typer.Option(help="The config to write.")] = Path("packhouse.yaml"),
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option("--input", help="An input that the source doesn't imply: x=1x3x224x224:float32."),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the config if it exists.")] = False,
+) -> None:
+    """Write a working config for a model."""
+    import yaml
+
+    from packhouse_shared.config import BuildConfig, LoadedConfig
+    from packhouse_shared.config.load import check_files
+    from packhouse_shared.config.schema import validate
+    from packhouse_shared.documents import Document
+
+    if out.is_dir() or (out.exists() and not force):
+        raise InputError(f"{out} exists; choose another --out, or pass --force")
+    root = out.absolute().parent
+    root.mkdir(parents=True, exist_ok=True)
+    stem = Path(re.sub(r"\.py:\w+$", "", source)).name.removesuffix(
+        Path(source).suffix * source.endswith(_FILE_SUFFIXES)
+    )
+    name = re.sub(r"[^\w.+-]+", "-", stem).strip(".+-")[:100] or "model"
+    head = {"name": name, "version": "1", "source": _source(source, root)}
+    formats = ["coreml"] if source.rstrip("/").endswith(".mlpackage") else ["coreml", "executorch"]
+    targets = {"targets": [{"format": each} for each in formats]}
+    document = Document("init", head | targets | {"inputs": dict(map(_input, inputs or ()))})
+    loaded = LoadedConfig(validate(document, BuildConfig), root, document)
+    check_files(loaded)
+    extras.require("worker", "init")
+
+    def dump(data: Any, flow: bool | None) -> str:
+        return yaml.safe_dump(data, sort_keys=False, default_flow_style=flow, allow_unicode=True)
+
+    out.write_text(
+        dump(head, False) + dump(_settled(loaded), None) + dump(targets, None) + _FOOTER, encoding="utf-8"
+    )
+    typer.echo(out)
+    typer.echo(f"next: packhouse build {out} --out dist", err=True)
+
+
+def _source(source: str, root: Path) -> dict[str, str]:
+    script, _, function = source.rpartition(":")
+    if script.endswith(".py"):
+        return {"python": f"{os.path.relpath(script, root)}:{function}"}
+    if source.endswith(".py"):
+        raise InputError(f"name the function that returns the model too, as in {source}:build")
+    if source.rstrip("/").endswith(_FILE_SUFFIXES) or Path(source).is_file():
+        return {"file": os.path.relpath(source, root)}
+    if Path(source).is_dir():
+        return {"huggingface": os.path.relpath(source, root)}
+    return {"huggingface": source.removeprefix("https://huggingface.co/").rstrip("/")}
+
+
+def _input(text: str) -> tuple[str, dict[str, Any]]:
+    match = re.fullmatch(r"(\w+)=([\d.x,]+)(?::(\w+))?", text.replace(" ", ""))
+    if not match:
+        raise InputError(f"--input {text}: write it as name=1x3x224x224, or name=1x128:int64")
+    return match[1], {"shape": re.split("[x,]", match[2]), "dtype": match[3]}
+
+
+def _settled(loaded: Any) -> dict[str, Any]:
+    from packhouse.cli.display import Progress
+    from packhouse_shared.settings.worker import WorkerSettings
+    from packhouse_workers.execution.children import Children
+    from packhouse_workers.pipeline import Context
+    from packhouse_workers.pipeline.capturing import find_inputs
+
+    with Children(WorkerSettings(), confine=False) as children, Progress() as progress:
+        try:
+            found = find_inputs(loaded.config, loaded.root, Context(children, progress.show))
+        except InputError as error:
+            hint = ", as in --input name=1x3x224x224:float32" * error.message.endswith("shape and dtype")
+            raise InputError(error.message + hint, error.causes) from None
+    methods = {
+        method: {"inputs": {name: each.model_dump(exclude_none=True) for name, each in inputs.items()}}
+        for method, inputs in found.items()
+    }
+    return methods["forward"] if list(methods) == ["forward"] else {"methods": methods}
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(init)
