@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.support.service"]
+pytest_plugins = ["tests.support.building", "tests.support.service"]

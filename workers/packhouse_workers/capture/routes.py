@@ -9,7 +9,7 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 from packhouse_shared.errors import Cause, PackhouseError, RefusedError
-from packhouse_shared.interface import Range
+from packhouse_shared.interface import Dimension, Range
 from packhouse_workers.capture.checked_trace import DataEscapesError, check_nothing_escapes, trace
 from packhouse_workers.capture.flat import FlatMethod
 from packhouse_workers.capture.places import Places
@@ -24,12 +24,12 @@ def capture_program(
     flat: FlatMethod, inputs: list[InputSpec], example: Tensors, places: Places
 ) -> tuple[ExportedProgram, Route]:
     tensors = tuple(example.values())
-    spans = [_spans(spec) for spec in inputs]
+    spans = [flexible_spans(spec.shape or []) for spec in inputs]
     failure: Exception | None = None
     if not any(isinstance(module, torch.jit.ScriptModule) for module in flat.modules()):
         try:
             with restoring_buffers(flat):
-                program = _export(flat, tensors, spans)
+                program = export(flat, tensors, spans)
         except (PackhouseError, MemoryError):
             raise
         except Exception as error:
@@ -55,7 +55,7 @@ def capture_program(
     try:
         with restoring_buffers(flat):
             traced = trace(flat, tensors)
-        program = _export(traced, tensors, spans)
+        program = export(traced, tensors, spans)
     except (PackhouseError, MemoryError):
         raise
     except Exception as error:
@@ -68,15 +68,15 @@ def capture_program(
     return program, "trace"
 
 
-def _spans(spec: InputSpec) -> dict[int, Range]:
+def flexible_spans(shape: list[Dimension]) -> dict[int, Range]:
     return {
         axis: size if isinstance(size, Range) else Range(min=min(size), max=max(size))
-        for axis, size in enumerate(spec.shape or ())
+        for axis, size in enumerate(shape)
         if isinstance(size, Range | list)
     }
 
 
-def _export(
+def export(
     module: torch.nn.Module, tensors: tuple[torch.Tensor, ...], spans: list[dict[int, Range]]
 ) -> ExportedProgram:
     shapes = torch.export.ShapesCollection()

@@ -14,7 +14,7 @@ from packhouse_shared.manifest import CaptureRecord, SourceRecord
 from packhouse_workers.capture.folder import CaptureFolder, CaptureIndex
 from packhouse_workers.execution.children import Task
 from packhouse_workers.pipeline.cache import cache_key, tool_versions
-from packhouse_workers.pipeline.context import CAPTURE, HUGGING_FACE, Context, Stage
+from packhouse_workers.pipeline.context import CAPTURE, EXPORT, HUGGING_FACE, Context, Stage
 from packhouse_workers.sources import hub
 from packhouse_workers.sources.dependencies import Dependencies
 
@@ -69,7 +69,7 @@ def _task(function: str, config: BuildConfig, root: Path, model_folder: Path | N
         arguments,
         write=folder,
         read=[root, model_folder or root],
-        preload=[CAPTURE, HUGGING_FACE] if model_folder else [CAPTURE],
+        preload=[CAPTURE, *EXPORT, *[HUGGING_FACE] * bool(model_folder)],
     )
 
 

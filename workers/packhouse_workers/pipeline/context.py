@@ -14,13 +14,15 @@ from packhouse_workers.formats import FORMATS
 from packhouse_workers.pipeline.cache import StageCache
 
 CAPTURE = "packhouse_workers.capture.stage"
+# torch imports these only when first used, and every stage would pay for them again.
+EXPORT = ("torch._dynamo", "torch.export._trace", "torch.export.pt2_archive._package")
 HUGGING_FACE = "packhouse_workers.sources.huggingface"
 CONVERT = "packhouse_workers.formats.stage"
 VERIFY = "packhouse_workers.verify.stage"
 
 # What a long-lived worker imports once, so that no job pays for it.
 PRELOAD = (
-    CAPTURE, HUGGING_FACE, CONVERT, VERIFY,
+    CAPTURE, *EXPORT, HUGGING_FACE, CONVERT, VERIFY,
     *(module for each in FORMATS.values() for module in (*each.converter_imports, each.runner)),
 )  # fmt: skip
 

@@ -18,7 +18,7 @@ from packhouse_workers.execution.children import Task
 from packhouse_workers.formats import FORMATS
 from packhouse_workers.formats.protocol import OPERATOR_LIST, Converted
 from packhouse_workers.pipeline.cache import cache_key
-from packhouse_workers.pipeline.context import CONVERT, VERIFY, Context, Stage
+from packhouse_workers.pipeline.context import CONVERT, EXPORT, VERIFY, Context, Stage
 from packhouse_workers.verify.gates import SIZE_GATE, Measured, apply_gates
 
 
@@ -96,7 +96,7 @@ class _Job:
             arguments,
             path.parent,
             [self.capture.path],
-            [CONVERT, *kind.converter_imports],
+            [CONVERT, *EXPORT, *kind.converter_imports],
         )
         self.stage = "convert"
         with self.context.stage(stage_name, self.target.name) as stage:

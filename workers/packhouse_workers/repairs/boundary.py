@@ -25,8 +25,8 @@ class Boundary:
 
 def fit(graph: Graph, source: Method, boundary: Boundary, ledger: Ledger) -> Method:
     """The features get the ports' names; a format may rename them afterwards."""
-    inputs = [_with_feature(port, boundary, ledger) for port in source.inputs]
-    outputs = [_with_feature(port, boundary, ledger) for port in source.outputs]
+    inputs = [with_feature(port, boundary, ledger) for port in source.inputs]
+    outputs = [with_feature(port, boundary, ledger) for port in source.outputs]
     graph.inputs = [_fit_input(graph, node, port) for node, port in zip(graph.inputs, inputs, strict=True)]
     fitted = {
         node: graph.insert(graph.output, partial(_to_feature, port), node) if _differs(port) else node
@@ -36,7 +36,7 @@ def fit(graph: Graph, source: Method, boundary: Boundary, ledger: Ledger) -> Met
     return Method(name=source.name, inputs=inputs, outputs=outputs, state=source.state)
 
 
-def _with_feature(port: Port, boundary: Boundary, ledger: Ledger) -> Port:
+def with_feature(port: Port, boundary: Boundary, ledger: Ledger) -> Port:
     dtype, shape = torch_dtype(port.dtype), port.shape
     needed = []
     if dtype.is_complex:

@@ -15,6 +15,7 @@ from packhouse_workers.formats.coreml import features, package
 from packhouse_workers.formats.coreml.function import build_function
 from packhouse_workers.formats.coreml.ops import accepts
 from packhouse_workers.formats.coreml.precision import choose_fp32
+from packhouse_workers.formats.coreml.scripted import convert_script
 from packhouse_workers.formats.coreml.site import Scope
 from packhouse_workers.formats.protocol import Conversion, Converted
 from packhouse_workers.repairs.boundary import Boundary
@@ -33,19 +34,13 @@ def convert(job: Conversion) -> Converted:
     min_os = _min_os(job, target)
     opset = ct.target[min_os.replace("ios", "iOS")]
     ledger = Ledger(target.skip_repairs)
-    prepared = prepare(job.capture, DIALECT, BOUNDARY, ledger)
     converted = Converted(details={"min_os": min_os, "precision": target.precision}, calibrated=job.diagnose)
 
-    program = Program()
-    for graph, method in prepared:
-        method.function = method.name if len(prepared) > 1 else "main"
-        program.add_function(method.function, _function(job, graph, method, opset, ledger, converted))
-    methods = [method for _, method in prepared]
-    program.default_function_name = methods[0].function
-    program.export_as_multifunction = len(methods) > 1
-
-    progress(message="saving")
-    spec = package.serialize(program, opset, job.path, _classifier(job, methods, converted))
+    if job.capture.index.export_causes:
+        spec, method = convert_script(job, BOUNDARY, opset, ledger)
+        methods = [method]
+    else:
+        spec, methods = _convert_graphs(job, opset, ledger, converted)
     metadata = {"version": job.config.version, **job.config.metadata}
     package.save(spec, job.path, metadata | {INTERFACE_KEY: Interface(methods=methods).model_dump_json()})
     converted.repairs = ledger.repairs()
@@ -55,6 +50,22 @@ def convert(job: Conversion) -> Converted:
                 f"these stay in fp32, and so leave the Neural Engine: {'; '.join(repair.operators)}"
             )
     return converted
+
+
+def _convert_graphs(
+    job: Conversion, opset: Any, ledger: Ledger, converted: Converted
+) -> tuple[Any, list[Method]]:
+    prepared = prepare(job.capture, DIALECT, BOUNDARY, ledger)
+    program = Program()
+    for graph, method in prepared:
+        method.function = method.name if len(prepared) > 1 else "main"
+        program.add_function(method.function, _function(job, graph, method, opset, ledger, converted))
+    methods = [method for _, method in prepared]
+    program.default_function_name = methods[0].function
+    program.export_as_multifunction = len(methods) > 1
+
+    progress(message="saving")
+    return package.serialize(program, opset, job.path, _classifier(job, methods, converted)), methods
 
 
 def _function(
@@ -113,7 +124,8 @@ def _classifier(job: Conversion, methods: list[Method], converted: Converted) ->
     assert scores
     if len(methods) > 1 or any(size != 1 for size in scores.shape[:-1]) or len(set(labels)) < len(labels):
         converted.warnings.append(
-            "a Core ML classifier has one method, one row of scores and distinct labels, so they are only in assets/"
+            "the labels are only in assets/: "
+            "a Core ML classifier needs one method, one row of scores and distinct labels"
         )
         return None
     return ct.ClassifierConfig(labels, predicted_probabilities_output=scores.name)

@@ -24,6 +24,21 @@ from packhouse_workers.repairs.prepare import prepare
 def convert(job: Conversion) -> Converted:
     target = job.target
     assert isinstance(target, ExecuTorchTarget)
+    if target.backend == "coreml":
+        from packhouse_workers.formats.executorch import coreml_backend
+
+        program, converted = coreml_backend.lower(job)
+    else:
+        program, converted = _for_cpu(job, target)
+    with job.path.open("wb") as file:
+        program.write_to_file(file)
+    needs = write_pte_operator_list(job.path, job.path.with_name(OPERATOR_LIST))
+    converted.operators, converted.backends = sorted(needs.operators), sorted(needs.backends)
+    converted.details["backend"] = target.backend
+    return converted
+
+
+def _for_cpu(job: Conversion, target: ExecuTorchTarget) -> tuple[Any, Converted]:
     ledger = Ledger(target.skip_repairs)
     prepared = prepare(job.capture, DIALECT, BOUNDARY, ledger)
     for graph, _ in prepared:
@@ -39,15 +54,7 @@ def convert(job: Conversion) -> Converted:
         traceback.print_exc()
         hint = "try `backend: portable`; --verbose shows the whole error"
         raise RefusedError("ExecuTorch can't lower this model", [Cause(summary(error), hint=hint)]) from None
-    with job.path.open("wb") as file:
-        program.write_to_file(file)
-    needs = write_pte_operator_list(job.path, job.path.with_name(OPERATOR_LIST))
-    return Converted(
-        repairs=ledger.repairs(),
-        operators=sorted(needs.operators),
-        backends=sorted(needs.backends),
-        details={"backend": target.backend},
-    )
+    return program, Converted(repairs=ledger.repairs())
 
 
 def _lower(prepared: list[tuple[Graph, Method]], backend: str, metadata: dict[str, str]) -> Any:

@@ -11,7 +11,9 @@ from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import INTERFACE_KEY, Feature, Interface, Method
 from packhouse_shared.manifest import Level
 from packhouse_shared.readers.pte import describe_pte, read_pte
+from packhouse_shared.readers.pte_program import Program
 from packhouse_shared.readers.stored_interface import parse_interface
+from packhouse_workers.formats.executorch.embedded import BACKEND, Embedded
 from packhouse_workers.formats.package import same_ports
 from packhouse_workers.formats.protocol import Runtime
 from packhouse_workers.tensors import Tensors
@@ -20,10 +22,9 @@ from packhouse_workers.tensors import Tensors
 class Host:
     level: Level = "host"
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, program: Program, interface: Interface) -> None:
         self._path = path
-        program = read_pte(path)
-        self.interface = parse_interface(program.constant(INTERFACE_KEY), path) or _own_interface(path)
+        self.interface = interface
         runtime = executorch.Runtime.get()
         missing = set(program.backends) - set(runtime.backend_registry.registered_backend_names)
         missing |= set(program.operators) - runtime.operator_registry.operator_names
@@ -69,4 +70,6 @@ def _own_interface(path: Path) -> Interface:
 
 
 def load(path: Path) -> Runtime:
-    return Host(path)
+    program = read_pte(path)
+    interface = parse_interface(program.constant(INTERFACE_KEY), path) or _own_interface(path)
+    return Embedded(program, interface) if BACKEND in program.backends else Host(path, program, interface)

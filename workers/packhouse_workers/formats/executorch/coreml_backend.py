@@ -1,0 +1,112 @@
+"""ExecuTorch's Core ML backend: each method is one delegate that holds a whole Core ML package."""
+
+import dataclasses
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from executorch import exir
+from executorch.backends.apple.coreml.executorchcoreml import flatten_directory_contents
+from executorch.exir.lowered_backend_module import LoweredBackendModule
+
+from packhouse_shared.config import CoreMLTarget, ExecuTorchTarget
+from packhouse_shared.hashing import hash_path
+from packhouse_shared.interface import INTERFACE_KEY, Interface, Method
+from packhouse_shared.manifest import CapturedMethod
+from packhouse_shared.readers.mil import read_model
+from packhouse_workers.capture.routes import export, flexible_spans
+from packhouse_workers.capture.saved import SavedCapture
+from packhouse_workers.formats.coreml import convert as coreml
+from packhouse_workers.formats.executorch.embedded import BACKEND, METADATA, MODEL
+from packhouse_workers.formats.package import to_feature
+from packhouse_workers.formats.protocol import Conversion, Converted
+from packhouse_workers.repairs.boundary import fit
+from packhouse_workers.repairs.graph import Graph
+from packhouse_workers.repairs.ledger import Ledger
+from packhouse_workers.repairs.program import to_program
+
+
+class _Caller(torch.nn.Module):
+    def __init__(self, delegate: torch.nn.Module) -> None:
+        super().__init__()
+        self.delegate = delegate
+
+    def forward(self, *tensors: torch.Tensor) -> Any:
+        return self.delegate(*tensors)
+
+
+def lower(job: Conversion) -> tuple[Any, Converted]:
+    converted, methods, programs = Converted(), [], {}
+    for source in job.capture.methods:
+        with tempfile.TemporaryDirectory() as work:
+            folder = Path(work, "lowered_module")
+            method = _convert_method(job, source, folder / MODEL, converted)
+            programs[method.name] = _calling(job, source, method, _payload(folder, method))
+        methods.append(method)
+    interface = Interface(methods=methods, metadata={"version": job.config.version, **job.config.metadata})
+    edge = exir.to_edge(
+        programs,
+        constant_methods={INTERFACE_KEY: interface.model_dump_json()},
+        compile_config=exir.EdgeCompileConfig(_check_ir_validity=False, _skip_dim_order=True),
+    )
+    return edge.to_executorch(), converted
+
+
+def _convert_method(job: Conversion, source: CapturedMethod, path: Path, total: Converted) -> Method:
+    assert isinstance(job.target, ExecuTorchTarget)
+    shared = {name: value for name, value in job.target if name in CoreMLTarget.model_fields}
+    # The delegate passes only tensors, so there are no image inputs and no labels.
+    capture = SavedCapture(job.capture.folder)
+    capture.index = job.capture.index.model_copy(update={"methods": [source], "images": {}})
+    converted = coreml.convert(
+        dataclasses.replace(
+            job,
+            config=job.config.model_copy(update={"labels": None}),
+            target=CoreMLTarget.model_construct(**shared | {"format": "coreml"}),
+            capture=capture,
+            path=path,
+        )
+    )
+    total.repairs += [repair for repair in converted.repairs if repair not in total.repairs]
+    total.warnings += converted.warnings
+    total.calibrated |= converted.calibrated
+    total.details |= converted.details | {
+        "min_os": max(converted.details["min_os"], total.details.get("min_os", ""))
+    }
+    method = Interface.model_validate_json(read_model(path).metadata[INTERFACE_KEY]).methods[0]
+    return method.model_copy(update={"function": None})
+
+
+def _payload(folder: Path, method: Method) -> bytes:
+    metadata = {
+        "inputNames": [port.feature.name for port in method.inputs if port.feature],
+        "outputNames": [port.feature.name for port in method.outputs if port.feature],
+        # The phone keeps compiled models under this name, so it follows the content.
+        "identifier": f"executorch_{hash_path(folder / MODEL)[:32]}",
+    }
+    (folder / METADATA).write_text(json.dumps(metadata), encoding="utf-8")
+    payload: bytes = flatten_directory_contents(str(folder))
+    return payload
+
+
+def _calling(
+    job: Conversion, source: CapturedMethod, method: Method, payload: bytes
+) -> torch.export.ExportedProgram:
+    """The delegate's graph only tells ExecuTorch the shapes of the results. Core ML keeps the state."""
+    graph = Graph(job.capture.program(source))
+    fit(graph, source, coreml.BOUNDARY, Ledger())
+    graph.outputs = graph.results
+    graph.constants |= graph.state
+    graph.state = {}
+    delegate = LoweredBackendModule(to_program(graph), BACKEND, payload, [])
+    example = job.capture.example(source).inputs
+    tensors = tuple(to_feature(port, example[port.name]) for port in method.inputs)
+    spans = [flexible_spans(port.feature.shape) for port in method.inputs if port.feature]
+    # An example of size 1 would fix its axis.
+    sized = tuple(
+        tensor.new_zeros([axes[axis].max if axis in axes else size for axis, size in enumerate(tensor.shape)])
+        for tensor, axes in zip(tensors, spans, strict=True)
+    )
+    return export(_Caller(delegate), sized, spans)
