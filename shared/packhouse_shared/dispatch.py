@@ -6,6 +6,7 @@ one is replaced by the reconciler.
 """
 
 import threading
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from queue import SimpleQueue
 from typing import Any, Protocol
@@ -15,6 +16,8 @@ from packhouse_shared.logs import log
 from packhouse_shared.settings.service import ServiceSettings
 
 TASK = "packhouse.work"
+# With this many waiting, no worker is idle. The reconciler adds more as they go.
+_MAX_TICKETS = 200
 
 
 class Dispatcher(Protocol):
@@ -73,7 +76,7 @@ class CeleryDispatcher:
     def top_up(self, startable: Mapping[str, int]) -> None:
         if self._outbox.empty():
             for queue, jobs in startable.items():
-                self.wake([queue] * (jobs - self._ask("LLEN", queue)))
+                self.wake([queue] * (min(jobs, _MAX_TICKETS) - self._ask("LLEN", queue)))
 
     def check(self) -> None:
         self._ask("PING")
@@ -88,14 +91,20 @@ class CeleryDispatcher:
 
     def _publish(self) -> None:
         while True:
-            queue = self._outbox.get()
+            wanted = self._collect()
             try:
                 with self.app.connection_for_write(transport_options={"max_retries": 0}) as connection:
                     producer = self.app.amqp.Producer(connection)
                     while True:
-                        self.app.send_task(TASK, (queue,), queue=queue, producer=producer)
-                        queue = self._outbox.get()
+                        for queue, count in wanted.items():
+                            for _ in range(min(count, _MAX_TICKETS - self._ask("LLEN", queue))):
+                                self.app.send_task(TASK, (queue,), queue=queue, producer=producer)
+                        wanted = self._collect()
             except Exception as error:
                 log.warning("tickets left to the reconciler", error=type(error).__name__)
-                while not self._outbox.empty():
-                    self._outbox.get()
+
+    def _collect(self) -> Counter[str]:
+        wanted = Counter([self._outbox.get()])
+        while not self._outbox.empty():
+            wanted[self._outbox.get()] += 1
+        return wanted

@@ -46,8 +46,7 @@ def test_every_route_needs_a_live_token(service, routes):
         _, expired = access.create_token(connection, "owner", ["admin"], seconds=-1)
         token_id, revoked = access.create_token(connection, "owner", ["admin"])
     assert service.http(revoked).get("/v1/builds").status_code == 200
-    with service.database.write() as connection:
-        access.revoke_token(connection, token_id)
+    service.run("token", "revoke", token_id)
     for http in map(service.http, (None, "ph_wrong", expired, revoked)):
         for method, address, _ in routes:
             reply = http.request(method, address)

@@ -113,6 +113,17 @@ def test_identical_submissions_share_one_run(service, token, client, hold):
     assert len(hold.arrivals()) == 1
 
 
+def test_a_bad_submission_in_a_burst_fails_alone(http):
+    missing = {"config": quick_config() | {"samples": "s.npz"}, "files": {"s.npz": "0" * 64}}
+    bodies = [missing if number % 3 else {"config": quick_config()} for number in range(18)]
+    with ThreadPoolExecutor(18) as pool:
+        replies = list(pool.map(lambda body: http.post("/v1/builds", json=body), bodies))
+    assert [reply.status_code for reply in replies] == [201, 422, 422] * 6
+    assert [reply.json()["name"] for reply in replies[::3]] == [
+        body["config"]["name"] for body in bodies[::3]
+    ]
+
+
 def test_results_are_reused_within_a_project_only(service, client, tmp_path):
     def reused(who, source):
         (tmp_path / "model.py").write_text(source)

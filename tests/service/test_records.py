@@ -17,6 +17,7 @@ from packhouse_shared.reconciler import recover
 from packhouse_shared.records import access, blobs, builds, jobs, schema, tables
 from packhouse_shared.records.queue import QUEUES
 from packhouse_shared.records.retention import collect
+from packhouse_shared.records.submission import Request, submit
 from packhouse_shared.records.totals import Tally
 from packhouse_shared.rest import Priority
 from packhouse_shared.store import DamagedError, Key, open_store
@@ -37,7 +38,7 @@ class Records:
         with self.database.write() as connection:
             access.ensure_project(connection, project)
             parsed = BuildConfig.model_validate(quick_config(name) | config)
-            return builds.submit(connection, project, parsed, files or {}, Priority(priority)).build.id
+            return submit(connection, [Request(project, parsed, files or {}, Priority(priority))])[0].build.id
 
     def claim(self, queues=QUEUES):
         with self.database.write() as connection:
@@ -80,6 +81,26 @@ def records(backend, tmp_path):
 def test_the_migrations_make_the_tables(records):
     with records.database.read() as connection:
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+
+
+def test_a_batch_gives_what_its_requests_would_one_by_one(records):
+    def request(name, priority="normal", key=None):
+        return Request("default", BuildConfig.model_validate(quick_config(name)), {}, Priority(priority), key)
+
+    with records.database.write() as connection:
+        [early] = submit(connection, [request("early", key="k")])
+        batch = [
+            request("a", key="twice"),
+            request("b"),
+            request("a", "release", "twice"),
+            request("early", key="k"),
+        ]
+        a, b, again, replayed = submit(connection, batch)
+    assert [each.new for each in (a, b, again, replayed)] == [True, True, False, False]
+    assert (again.build.id, replayed.build.id) == (a.build.id, early.build.id)
+    assert [records.claim().build_id for _ in range(3)] == [each.build.id for each in (a, early, b)]
+    with pytest.raises(InputError, match="different submission"), records.database.write() as connection:
+        submit(connection, [request("c", key="clash"), request("d", key="clash")])
 
 
 def test_priority_comes_before_age(records):

@@ -3,8 +3,10 @@
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request, Security
+from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer, SecurityScopes
 
+from packhouse.api.gate import Gate
 from packhouse_shared.records.access import Caller, Scope
 
 _BEARER = HTTPBearer(auto_error=False, scheme_name="token", description="Made with `packhouse token create`.")
@@ -15,12 +17,14 @@ def require(caller: Caller, scope: Scope, purpose: str = "this") -> None:
         raise HTTPException(403, f"{purpose} needs a token with the {scope} scope")
 
 
-def _caller(
+async def _caller(
     request: Request,
     needed: SecurityScopes,
     bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)],
 ) -> Caller:
-    caller: Caller = request.app.state.service.gate.admit(request, bearer.credentials if bearer else None)
+    gate: Gate = request.app.state.service.gate
+    secret = bearer.credentials if bearer else None
+    caller = gate.admit_known(secret) or await run_in_threadpool(gate.admit, request, secret)
     for scope in needed.scopes:
         require(caller, Scope(scope))
     return caller

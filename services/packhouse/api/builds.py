@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Header, HTTPException, Path, Query, Request, Response
+from fastapi import APIRouter, Header, HTTPException, Path, Query, Request, Response
 from sqlalchemy import Connection
 
 from packhouse.api.auth import Builder, Reader, require
@@ -17,6 +17,7 @@ from packhouse_shared.logs import log
 from packhouse_shared.records import builds
 from packhouse_shared.records.access import Caller, Scope
 from packhouse_shared.records.queue import CAPTURE_QUEUE
+from packhouse_shared.records.submission import Request as BuildRequest
 from packhouse_shared.store import Key
 
 router = APIRouter(prefix="/v1/builds", tags=["builds"])
@@ -33,42 +34,40 @@ def own_build(connection: Connection, caller: Caller, build_id: str) -> rest.Bui
     return build
 
 
-async def _body(request: Request) -> bytes:
-    return await request.body()
+def _reply(build: rest.Build, status: int = 200, **headers: str) -> Response:
+    """FastAPI would check the model again, on another thread."""
+    return Response(build.model_dump_json(), status, headers, "application/json")
 
 
 @router.post(
     "",
     status_code=201,
+    response_model=rest.Build,
     responses={200: {"model": rest.Build, "description": "The same build was submitted before."}},
 )
-def submit_build(
+async def submit_build(
     submission: rest.Submission,
-    body: Annotated[bytes, Depends(_body)],
-    response: Response,
+    request: Request,
     caller: Builder,
     service: TheService,
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
-) -> rest.Build:
+) -> Response:
     """A source that can run code also needs the `run-code` scope, and the top priority needs `release`."""
     # As in a config file, `1.10` means the text as typed.
-    as_typed: Any = json.loads(body, parse_float=str)["config"]
+    as_typed: Any = json.loads(await request.body(), parse_float=str)["config"]
     config = parse_submitted(as_typed, submission.files)
     if config.source.runs_code:
         require(caller, Scope.RUN_CODE, "a `python` or `file` source can run code, so it")
     if submission.priority is rest.Priority.RELEASE:
         require(caller, Scope.RELEASE, "the release priority")
-    with service.database.write() as connection:
-        submitted = builds.submit(
-            connection, caller.project, config, submission.files, submission.priority, idempotency_key
-        )
+    submitted = await service.intake.record(
+        BuildRequest(caller.project, config, submission.files, submission.priority, idempotency_key)
+    )
     build = submitted.build
     if submitted.new:
         service.dispatcher.wake([CAPTURE_QUEUE])
         log.info("build accepted", build_id=build.id, project=build.project, name=build.name, token=caller.id)
-    response.status_code = 201 if submitted.new else 200
-    response.headers["Location"] = f"{router.prefix}/{build.id}"
-    return build
+    return _reply(build, 201 if submitted.new else 200, Location=f"{router.prefix}/{build.id}")
 
 
 @router.get("")
@@ -85,10 +84,10 @@ def list_builds(
         return builds.page(connection, caller.project, limit, cursor, status=status, name=name)
 
 
-@router.get("/{build_id}")
-def get_build(build_id: BuildId, caller: Reader, service: TheService) -> rest.Build:
+@router.get("/{build_id}", response_model=rest.Build)
+def get_build(build_id: BuildId, caller: Reader, service: TheService) -> Response:
     with service.database.read() as connection:
-        return own_build(connection, caller, build_id)
+        return _reply(own_build(connection, caller, build_id))
 
 
 @router.post("/{build_id}/cancel")

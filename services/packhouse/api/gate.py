@@ -32,6 +32,7 @@ class Gate:
         self._settings, self._database = settings, database
         self._operator_hash = settings.token and access.hash_token(settings.token.get_secret_value())
         self._locked = False
+        self._known: dict[str, tuple[Caller, float]] = {}
         self._rate = _Rate(settings.requests_per_second)
 
     def is_open(self) -> bool:
@@ -40,6 +41,14 @@ class Gate:
             with self._database.read() as connection:
                 self._locked = not access.is_open(connection, self._settings)
         return not self._locked
+
+    def admit_known(self, secret: str | None) -> Caller | None:
+        """Admits a token that was found good a moment ago. Never waits."""
+        caller, until = self._known.get(access.hash_token(secret or ""), (None, 0.0))
+        if caller is None or time.monotonic() > until:
+            return None
+        self._rate.spend(caller.id)
+        return caller
 
     def admit(self, request: Request, secret: str | None) -> Caller:
         """May wait for the database."""
@@ -57,10 +66,14 @@ class Gate:
         return caller
 
     def _find(self, token_hash: str) -> Caller | None:
-        if self._operator_hash and hmac.compare_digest(token_hash, self._operator_hash):
-            return _OPERATOR
-        with self._database.read() as connection:
-            return access.find_caller(connection, token_hash)
+        until = time.monotonic() + access.REMEMBERED_SECONDS
+        caller: Caller | None = _OPERATOR
+        if not (self._operator_hash and hmac.compare_digest(token_hash, self._operator_hash)):
+            with self._database.read() as connection:
+                caller = access.find_caller(connection, token_hash)
+        if caller:
+            self._known[token_hash] = (caller, until)
+        return caller
 
 
 def _require_local(request: Request) -> None:

@@ -1,5 +1,6 @@
 """Runs the API: embedded with a worker of its own, or as one of a fleet's."""
 
+import gc
 import signal
 import socket
 import sys
@@ -88,4 +89,6 @@ def serve(settings: ServiceSettings, host: str, port: int) -> None:
             mode="fleet" if settings.fleet else "embedded",
             access="this machine only, with no token" if gate.is_open() else "by token",
         )
+        # Or every full collection would stall all requests to walk the imported modules.
+        gc.freeze()
         server.run([listener])

@@ -2,11 +2,13 @@
 
 import threading
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated
 
 from fastapi import Depends, Request
 
 from packhouse.api.gate import Gate
+from packhouse.api.intake import Intake
 from packhouse_shared.dispatch import Dispatcher
 from packhouse_shared.records.database import Database
 from packhouse_shared.settings.service import ServiceSettings
@@ -22,6 +24,10 @@ class Service:
     gate: Gate
     # Set when the server begins to stop. Streams and background threads end on it.
     stopping: threading.Event = field(default_factory=threading.Event)
+
+    @cached_property
+    def intake(self) -> Intake:
+        return Intake(self.database)
 
 
 async def _service(request: Request) -> Service:

@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -123,6 +124,7 @@ def revoke_token(token_id: Annotated[str, typer.Argument(metavar="ID")], data: D
         from packhouse_shared.records import access
 
         access.revoke_token(connection, token_id.strip().removeprefix("ph_").partition("_")[0])
+    time.sleep(access.REMEMBERED_SECONDS)
 
 
 @projects.command("list")

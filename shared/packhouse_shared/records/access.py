@@ -16,6 +16,8 @@ from packhouse_shared.records.tables import projects, tokens
 from packhouse_shared.settings.service import ServiceSettings
 
 DEFAULT_PROJECT = "default"
+# How long an API process may go on accepting a token without looking it up again.
+REMEMBERED_SECONDS = 0.5
 
 
 class Scope(StrEnum):

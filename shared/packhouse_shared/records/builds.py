@@ -1,108 +1,29 @@
-"""Submitting, ending and looking up builds."""
+"""Ending and looking up builds."""
 
-import functools
-import secrets
-import time
-from dataclasses import dataclass
-from typing import Any
-
-from sqlalchemy import Connection, Insert, bindparam, select, update
+from sqlalchemy import Connection, bindparam, select, update
 
 from packhouse_shared import rest
-from packhouse_shared.config import BuildConfig
-from packhouse_shared.errors import InputError, MachineError, PackhouseError
+from packhouse_shared.errors import PackhouseError
 from packhouse_shared.manifest import Manifest
-from packhouse_shared.records import benchmarks, blobs, queue, tables
-from packhouse_shared.records.database import NOW, Record, upsert
-from packhouse_shared.records.tables import builds, files, jobs, requests
+from packhouse_shared.records import benchmarks, blobs, tables
+from packhouse_shared.records.database import NOW, Record
+from packhouse_shared.records.tables import builds, files, jobs
 from packhouse_shared.records.totals import Tally
 
 ID_PATTERN = "^[0-9a-f]{24}$"
 
 _SUMMARY = [builds.c[name] for name in rest.BuildSummary.model_fields]
-_DETAIL = [*_SUMMARY, builds.c.error, builds.c.manifest]
+DETAIL = [*_SUMMARY, builds.c.error, builds.c.manifest]
 _THIS = builds.c.id == bindparam("build")
-_FIND = select(*_DETAIL).where(_THIS, builds.c.project == bindparam("owner"))
+_FIND = select(*DETAIL).where(_THIS, builds.c.project == bindparam("owner"))
 _STATUS = select(builds.c.status).where(_THIS)
 _LOCK = select(*_SUMMARY, builds.c.config).where(_THIS).with_for_update(key_share=True)
 _END = update(builds).where(_THIS).values(active_key=None, finished_at=NOW)
 
 
-@dataclass(frozen=True)
-class Submitted:
-    build: rest.Build
-    new: bool
-
-
-def _new_id() -> str:
-    return f"{time.time_ns() // 1000:014x}{secrets.token_hex(5)}"
-
-
-def _as_build(row: Record) -> rest.Build:
+def as_build(row: Record) -> rest.Build:
     manifest = row.manifest and Manifest.model_validate_json(row.manifest)
     return rest.Build.model_validate({**row._mapping, "manifest": manifest})
-
-
-@functools.cache
-def _new_or_shared(new: Any) -> Insert:
-    # Updating the row that is already there locks it, so it can't end before this transaction does.
-    statement: Insert = (
-        new.values(status="queued", created_at=NOW)
-        .on_conflict_do_update(index_elements=["project", "active_key"], set_={"name": builds.c.name})
-        .returning(*_DETAIL)
-    )
-    return statement
-
-
-def submit(
-    connection: Connection,
-    project: str,
-    config: BuildConfig,
-    listing: blobs.Files,
-    priority: rest.Priority,
-    idempotency_key: str | None = None,
-) -> Submitted:
-    """An identical build that has not ended is shared, and takes the higher of the two priorities."""
-    data = config.to_json()
-    identity = queue.fingerprint(data, sorted(listing.items()))
-    if idempotency_key and (earlier := _replay(connection, project, idempotency_key, identity)):
-        return Submitted(earlier, new=False)
-    if missing := blobs.hold(connection, project, listing.values()):
-        name = min(name for name, sha256 in listing.items() if sha256 in missing)
-        raise InputError(f"files: {name!r} has not been uploaded; PUT it to /v1/blobs/{listing[name]}")
-
-    build_id = _new_id()
-    values = {"id": build_id, "project": project, "name": config.name, "version": config.version}
-    values |= {"priority": priority.value, "active_key": identity}
-    row = connection.execute(_new_or_shared(upsert(connection, builds)), {**values, "config": data}).one()
-    build = _as_build(row)
-    if build.id == build_id:
-        blobs.attach(connection, project, build_id, blobs.SUBMITTED, listing)
-        queue.enqueue(connection, row, config, [blobs.CAPTURE])
-    elif queue.tier(priority) < queue.tier(build.priority):
-        build.priority = priority
-        connection.execute(update(builds).where(_THIS), {"build": build.id, "priority": priority.value})
-        connection.execute(update(jobs).where(jobs.c.build_id == build.id).values(tier=queue.tier(priority)))
-    if idempotency_key:
-        _remember(connection, build, idempotency_key, identity)
-    return Submitted(build, new=build.id == build_id)
-
-
-def _replay(connection: Connection, project: str, key: str, identity: str) -> rest.Build | None:
-    row = connection.execute(select(requests).filter_by(project=project, key=key)).first()
-    if row and row.fingerprint != identity:
-        raise InputError("this Idempotency-Key was used for a different submission")
-    return find(connection, project, row.build_id) if row else None
-
-
-def _remember(connection: Connection, build: rest.Build, key: str, identity: str) -> None:
-    new = upsert(connection, requests).values(
-        project=build.project, key=key, fingerprint=identity, build_id=build.id
-    )
-    if connection.scalar(new.on_conflict_do_nothing().returning(requests.c.key)) is None:
-        winner = _replay(connection, build.project, key, identity)
-        if winner is None or winner.id != build.id:
-            raise MachineError("another request with this Idempotency-Key came at the same moment; try again")
 
 
 def lock(connection: Connection, build_id: str) -> Record | None:
@@ -139,7 +60,7 @@ def cancel(connection: Connection, build_id: str) -> None:
 
 def find(connection: Connection, project: str, build_id: str) -> rest.Build | None:
     row = connection.execute(_FIND, {"build": build_id, "owner": project}).first()
-    return _as_build(row) if row else None
+    return as_build(row) if row else None
 
 
 def is_active(connection: Connection, build_id: str) -> bool:

@@ -152,7 +152,7 @@ class Attempt:
         connection.execute(_END, _this(job) | ending)
         if job.number == CAPTURE:
             config = BuildConfig.model_validate(build.config)
-            woken += queue.enqueue(connection, build, config, range(1, len(config.targets) + 1))
+            woken += queue.enqueue(connection, [(build, config, n + 1) for n in range(len(config.targets))])
         else:
             _conclude(connection, build, tally)
         tally.add("reuse", "hit" if outcome.reused else "miss")

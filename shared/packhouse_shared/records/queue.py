@@ -56,10 +56,10 @@ _ENQUEUE = insert(jobs).values(
 )
 
 
-def enqueue(connection: Connection, build: Record, config: BuildConfig, numbers: Sequence[int]) -> list[str]:
-    """Adds these jobs of a build, and gives the queue of each."""
+def enqueue(connection: Connection, new: Sequence[tuple[Record, BuildConfig, int]]) -> list[str]:
+    """Adds each build's job of that number, and gives the queue of each."""
     rows = []
-    for number in numbers:
+    for build, config, number in new:
         target = None if number == CAPTURE else config.targets[number - 1]
         queue = target.format if target else CAPTURE_QUEUE
         options = target and target.model_dump(mode="json", exclude={"name", "gates"})
@@ -76,7 +76,8 @@ def enqueue(connection: Connection, build: Record, config: BuildConfig, numbers:
                 "usual": _USUAL_SECONDS.get(queue, _OTHER_SECONDS),
             }
         )
-    connection.execute(_ENQUEUE, rows)
+    if rows:
+        connection.execute(_ENQUEUE, rows)
     return [row["queue"] for row in rows]
 
 
