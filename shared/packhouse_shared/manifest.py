@@ -54,6 +54,8 @@ class GateResult(BaseModel):
     value: float | None
     passed: bool
     message: str
+    # Where the gate was set for one output.
+    output: str | None = None
 
 
 class OutputComparison(BaseModel):
@@ -64,6 +66,17 @@ class OutputComparison(BaseModel):
     # For integer and boolean outputs: the share of places that agree.
     agreement: float | None = None
     problem: str | None = None
+    # Of the worst sample.
+    cosine: float | None = None
+    # How often the model's top class is among the package's top 1, 2, and so on, taking the last axis as classes.
+    topk_agreement: list[float] = []
+    # On this many labels: how often the package is right, and how often the model is.
+    labelled: int = 0
+    accuracy: float | None = None
+    source_accuracy: float | None = None
+
+    def top_agreement(self, k: int) -> float | None:
+        return self.topk_agreement[k - 1] if self.topk_agreement else None
 
 
 class Verification(BaseModel):

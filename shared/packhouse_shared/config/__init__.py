@@ -2,9 +2,10 @@
 
 from packhouse_shared.config.build import BuildConfig, Source
 from packhouse_shared.config.files import Bundle, LoadedConfig, bundle, parse_submitted
+from packhouse_shared.config.gates import Gates
 from packhouse_shared.config.inputs import Image, Input, MethodConfig
 from packhouse_shared.config.load import load_config
-from packhouse_shared.config.targets import CoreMLTarget, ExecuTorchTarget, Gates, LiteTarget, Target
+from packhouse_shared.config.targets import CoreMLTarget, ExecuTorchTarget, LiteTarget, Target
 
 __all__ = [
     "BuildConfig",

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from packhouse_shared.config.benchmarks import MAX_BENCHMARKS, AnyBenchmark, check_benchmarks
+from packhouse_shared.config.gates import Gates
 from packhouse_shared.config.inputs import MethodConfig
 from packhouse_shared.config.schema import Name, OneOrMore, Section, problem
-from packhouse_shared.config.targets import AnyTarget, ExecuTorchTarget, Gates, Target, name_targets
+from packhouse_shared.config.targets import AnyTarget, ExecuTorchTarget, Target, name_targets
 
 MAX_TARGETS = 32
 

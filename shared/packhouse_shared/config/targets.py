@@ -1,47 +1,69 @@
-"""The `targets` and `gates` keys."""
+"""The `targets` key."""
 
 import re
 from collections import Counter
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
-from packhouse_shared.config.schema import Name, OneOrMore, Section, Share, Size, match_word, problem, spelled
+from packhouse_shared.config.gates import Gates
+from packhouse_shared.config.schema import Name, OneOrMore, Section, match_word, problem, spelled
+from packhouse_shared.config.schemes import (
+    AUTO,
+    Compression,
+    Scheme,
+    SchemeName,
+    core_ml_objection,
+    executorch_objection,
+    parse_scheme,
+)
 from packhouse_shared.documents import canonical_key, suggestion
 from packhouse_shared.repair_names import REPAIRS
-
-DEFAULT_MIN_PSNR_DB = 30.0
-DEFAULT_MIN_INTEGER_AGREEMENT = 0.99
-DEFAULT_MIN_TOP1_AGREEMENT = 0.95
 
 # The folder and the file that a build writes beside its targets' folders.
 REJECTED_FOLDER = "rejected"
 MANIFEST_FILE = "manifest.json"
 
-Decibels = Annotated[float, Field(ge=0), BeforeValidator(lambda value: re.sub(r"(?i)\s*db$", "", str(value)))]
-
-
-class Gates(Section):
-    min_psnr_db: Decibels | None = None
-    max_size: Size | None = None
-    min_top1_agreement: Share | None = None
-    min_integer_agreement: Share | None = None
-
-    def over(self, defaults: "Gates") -> "Gates":
-        return defaults.model_copy(update=self.model_dump(exclude_none=True))
-
-
 RepairName = Annotated[str, BeforeValidator(lambda value: match_word(value, (*REPAIRS, "all")))]
-Compression = Literal["none", "int8"]
 
 
 class Target(Section):
     format: str
     name: Name = ""
-    compression: Annotated[Compression, spelled(Compression)] = "none"
+    compression: Compression = "none"
+    # Other schemes for the layers that match a pattern.
+    overrides: dict[str, SchemeName] = Field(default={}, max_length=10_000)
+    # Makes up for each compressed weight's average error on the calibration samples. `auto` always does.
+    correct_bias: bool = False
     gates: Gates = Field(default_factory=Gates)
     skip_repairs: OneOrMore[RepairName] = []
+
+    @property
+    def schemes(self) -> set[Scheme]:
+        """Every scheme that it names."""
+        return {parse_scheme(name) for name in (self.compression, *self.overrides.values()) if name != AUTO}
+
+    def objection(self, scheme: str) -> str | None:
+        """Why its runtime can't use a scheme, or `auto`."""
+        return (
+            None if scheme in ("none", "int8") else f"a {self.format} package can be compressed only to int8"
+        )
+
+    @model_validator(mode="after")
+    def _can_run_its_schemes(self) -> Self:
+        named = {("overrides", pattern): scheme for pattern, scheme in self.overrides.items()}
+        for place, scheme in [(("compression",), self.compression), *named.items()]:
+            if objection := self.objection(scheme):
+                raise problem(objection, *place)
+        return self
 
 
 MinOs = Literal["ios15", "ios16", "ios17", "ios18", "ios26"]
@@ -54,9 +76,12 @@ Precision = Literal["fp16", "fp32"]
 
 
 class CoreMLTarget(Target):
-    # By default ios17, or ios18 for a model with state or several methods.
+    # By default ios17, or ios18 where the model or its compression needs that.
     min_os: TypedMinOs | None = None
     precision: Annotated[Precision, spelled(Precision, float16="fp16", float32="fp32")] = "fp16"
+
+    def objection(self, scheme: str) -> str | None:
+        return core_ml_objection(scheme, self.min_os)
 
 
 Backend = Literal["xnnpack", "portable", "coreml"]
@@ -67,10 +92,22 @@ class ExecuTorchTarget(Target):
     # For the Core ML backend only.
     min_os: TypedMinOs | None = None
 
+    def objection(self, scheme: str) -> str | None:
+        if self.backend == "coreml":
+            return core_ml_objection(scheme, self.min_os)
+        return executorch_objection(scheme, self.backend)
+
 
 class LiteTarget(Target):
     # 4 to 7 are for older runtimes, and 9 is a FlatBuffer.
     bytecode_version: Annotated[int, Field(ge=4, le=9)] = 8
+
+    @model_validator(mode="after")
+    def _one_scheme(self) -> Self:
+        for key in ("overrides", "correct_bias"):
+            if getattr(self, key):
+                raise problem("applies only to coreml and executorch targets", key)
+        return self
 
 
 TARGET_TYPES: dict[str, type[Target]] = {
@@ -102,6 +139,9 @@ def _by_format(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
 AnyTarget = Annotated[SerializeAsAny[Target], WrapValidator(_by_format)]
 
 
+_NOT_IN_NAMES = {"format", "gates", "skip_repairs", "overrides", "correct_bias"}
+
+
 def name_targets(targets: list[Target]) -> None:
     """A target is called by its format, and where that is shared, by the options that set it apart."""
     formats = Counter(target.format for target in targets if not target.name)
@@ -109,7 +149,7 @@ def name_targets(targets: list[Target]) -> None:
     taken = {REJECTED_FOLDER, MANIFEST_FILE}
     for index, target in enumerate(targets):
         if not target.name:
-            options = target.model_dump(exclude_defaults=True, exclude={"format", "gates", "skip_repairs"})
+            options = target.model_dump(exclude_defaults=True, exclude=_NOT_IN_NAMES)
             shared = formats[target.format] > 1 or target.format in given
             target.name = "-".join([target.format, *(map(str, options.values()) if shared else ())])
         if target.name.lower() in taken:

@@ -15,6 +15,8 @@ class SampleInfo(BaseModel):
     calibration: bool
     # For a stateful method: this step starts from the initial state, not from the step before.
     fresh: bool = True
+    # The true class of each row of an output, by the output's name.
+    labels: dict[str, list[int]] = {}
 
 
 class CaptureIndex(BaseModel):

@@ -20,7 +20,7 @@ from packhouse_workers.tensors import Tensors, is_integral
 
 _GENERATED_SAMPLES = 8
 _FEWEST_SAMPLES = 4
-_MOST_CALIBRATION_SAMPLES = 8
+_MOST_CALIBRATION_SAMPLES = 32
 
 
 @dataclass

@@ -1,10 +1,11 @@
-"""Finds the weights of a graph that are worth compressing, and quantizes them."""
+"""Finds the weights of a graph that are worth compressing."""
 
 from dataclasses import dataclass
 
 import torch
 from torch.fx import Node
 
+from packhouse_workers.capture.places import module_path
 from packhouse_workers.repairs.graph import Graph
 from packhouse_workers.repairs.nodes import arguments
 
@@ -18,42 +19,51 @@ _WEIGHT_ARGUMENT = {
 }
 
 
-def find_weights(graph: Graph) -> dict[Node, int]:
-    """Each large learnt weight, with the axis of its output channels. Tables that repairs made stay exact."""
-    weights = {}
-    for node in graph.operations():
-        if node.target not in _WEIGHT_ARGUMENT:
-            continue
-        given = arguments(node)
-        weight = given[_WEIGHT_ARGUMENT[node.target]]
-        tensor = graph.constants.get(weight)
-        if tensor is None or not weight.meta.get("weight_name") or not tensor.is_floating_point():
-            continue
-        if tensor.numel() >= _SMALLEST and tensor.dim() > 1 and tensor.isfinite().all():
-            is_transposed = node.target is aten.convolution.default and given[6]
-            weights[weight] = tensor.dim() - 1 if node.target is aten.matmul.default else int(is_transposed)
-    return weights
-
-
-@dataclass(frozen=True)
-class Quantized:
-    """Symmetric int8, with a scale for each index of `axis`."""
-
-    data: torch.Tensor
-    scale: torch.Tensor
+@dataclass(frozen=True, eq=False)
+class Weight:
+    # Its layer's path in the model. Methods that share a layer each have a weight of this name.
+    name: str
+    tensor: torch.Tensor
+    # The axis of its output channels.
     axis: int
 
+
+@dataclass(frozen=True, eq=False)
+class GraphWeight(Weight):
+    node: Node
+
     @property
-    def broadcast_scale(self) -> torch.Tensor:
-        return self.scale.reshape(-1, *[1] * (self.data.dim() - 1 - self.axis))
+    def layers(self) -> list[Node]:
+        """The linear layers and convolutions that apply it."""
+        products = (
+            user for user in self.node.users if user.target in (aten.linear.default, aten.convolution.default)
+        )
+        return [user for user in products if user.args[1] is self.node and user.args[0] is not self.node]
 
-    def expanded(self) -> torch.Tensor:
-        return self.data * self.broadcast_scale
+    @property
+    def is_table(self) -> bool:
+        return any(user.target is aten.embedding.default for user in self.node.users)
 
 
-def quantize(weight: torch.Tensor, axis: int, scale_type: torch.dtype = torch.float32) -> Quantized:
-    peaks = weight.abs().amax([each for each in range(weight.dim()) if each != axis], keepdim=True).float()
-    # Rounded to the type that stores it first, so that the integers make up for that rounding.
-    limits = torch.finfo(scale_type)
-    scale = (peaks / 127).clamp(max(limits.tiny * limits.eps, 1e-12), limits.max).to(scale_type).float()
-    return Quantized((weight / scale).round_().clamp_(-127, 127).to(torch.int8), scale.flatten(), axis)
+def is_worth_compressing(tensor: torch.Tensor) -> bool:
+    if not tensor.is_floating_point() or tensor.numel() < _SMALLEST or tensor.dim() < 2:
+        return False
+    return all(end.isfinite() for end in tensor.aminmax())
+
+
+def find_weights(graph: Graph) -> list[GraphWeight]:
+    """Each large learnt weight. Tables that repairs made stay exact."""
+    weights = {}
+    for user in graph.operations():
+        if user.target not in _WEIGHT_ARGUMENT:
+            continue
+        given = arguments(user)
+        node = given[_WEIGHT_ARGUMENT[user.target]]
+        tensor, name = graph.constants.get(node), node.meta.get("weight_name")
+        if tensor is not None and name and node not in weights and is_worth_compressing(tensor):
+            is_transposed = user.target is aten.convolution.default and given[6]
+            axis = tensor.dim() - 1 if user.target is aten.matmul.default else int(is_transposed)
+            weights[node] = GraphWeight(
+                (module_path(name) or name).removesuffix(".weight"), tensor, axis, node
+            )
+    return list(weights.values())

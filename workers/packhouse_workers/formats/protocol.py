@@ -26,6 +26,8 @@ class Conversion:
     path: Path
     # A first package missed its gates: look for the cause on the calibration samples, and repair it.
     diagnose: bool = False
+    # The model has other methods too, which are converted apart.
+    is_part: bool = False
 
 
 class Converted(BaseModel):

@@ -9,7 +9,6 @@ import torch
 from torch.fx import Node
 
 from packhouse_shared.config import Gates
-from packhouse_shared.config.targets import DEFAULT_MIN_PSNR_DB
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import Method
 from packhouse_shared.manifest import OutputComparison
@@ -18,7 +17,7 @@ from packhouse_workers.repairs.decisions import leading_to_decisions, work
 from packhouse_workers.repairs.graph import Graph
 from packhouse_workers.repairs.half import HalfRuntime, computes
 from packhouse_workers.repairs.nodes import tensors_in, tensors_of
-from packhouse_workers.verify.gates import accuracy_gates
+from packhouse_workers.verify.gates import accuracy_gates, psnr_limit
 from packhouse_workers.verify.measure import measure
 
 # The result is verified on other samples, so the search aims above the gate.
@@ -56,11 +55,9 @@ def fewest_in_fp32(
             f"fp16 is not the cause: with every operator in fp32, {'; '.join(missed) or 'it fails'}"
         )
 
-    goal = (DEFAULT_MIN_PSNR_DB if gates.min_psnr_db is None else gates.min_psnr_db) + _MARGIN_DB
-
     def is_enough(nodes: Sequence[Node]) -> bool:
         outputs = trial(nodes)
-        return outputs is not None and all(_is_near(*pair, goal) for pair in zip(outputs, best, strict=True))
+        return outputs is not None and all(_is_near(*pair, gates) for pair in zip(outputs, best, strict=True))
 
     if is_enough([]):
         # The miss is too rare to show on these samples, as a flipped decision is.
@@ -74,11 +71,11 @@ def fewest_in_fp32(
     return [node for node in everything if node in kept]
 
 
-def _is_near(output: OutputComparison, best: OutputComparison, goal: float) -> bool:
+def _is_near(output: OutputComparison, best: OutputComparison, gates: Gates) -> bool:
     if output.problem:
         return False
     if output.psnr_db is not None and best.psnr_db is not None:
-        return output.psnr_db >= min(goal, best.psnr_db - 1)
+        return output.psnr_db >= min(psnr_limit(output, gates) + _MARGIN_DB, best.psnr_db - 1)
     return (output.agreement or 0) >= (best.agreement or 0)
 
 

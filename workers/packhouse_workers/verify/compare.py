@@ -1,7 +1,7 @@
 """Compares one output with its reference, over many samples."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
@@ -18,8 +18,10 @@ _LARGE = 1e4
 class Comparison:
     method: str
     name: str
-    _peak: float = 0.0
-    _worst_rms: float = 0.0
+    peak: float = 0.0
+    # The RMS error of each sample.
+    errors: list[float] = field(default_factory=list)
+    _cosine: float = 1.0
     _max_error: float = 0.0
     _matching: int = 0
     _compared: int = 0
@@ -56,23 +58,33 @@ class Comparison:
             return
         error = actual - reference
         self._compared += reference.numel()
-        self._peak = max(self._peak, float(reference.abs().max()))
-        self._worst_rms = max(self._worst_rms, float(error.square().mean().sqrt()))
+        self.peak = max(self.peak, float(reference.abs().max()))
+        self.errors.append(float(error.square().mean().sqrt()))
+        self._cosine = min(self._cosine, _cosine(reference.flatten(), actual.flatten()))
         self._max_error = max(self._max_error, float(error.abs().max()))
 
     def result(self) -> OutputComparison:
         result = OutputComparison(method=self.method, name=self.name, problem=self._problem)
         if self._problem:
             return result
+        worst = max(self.errors, default=0.0)
         if self._seen and not self._compared:
             result.problem = "is never finite in the model itself, so nothing can be compared"
         elif self._integral:
             result.agreement = self._matching / self._compared if self._compared else 1.0
-        elif self._worst_rms and not self._peak:
+        elif worst and not self.peak:
             result.problem = f"is up to {self._max_error:.3g} where the model's is always zero"
         else:
-            result.psnr_db, result.max_error = psnr_db(self._peak, self._worst_rms), self._max_error
+            result.psnr_db, result.max_error = psnr_db(self.peak, worst), self._max_error
+            result.cosine = self._cosine
         return result
+
+
+def _cosine(first: torch.Tensor, second: torch.Tensor) -> float:
+    if torch.equal(first, second):
+        return 1.0
+    lengths = float(first.norm() * second.norm())
+    return math.floor(1e9 * float(first @ second) / lengths) / 1e9 if 0 < lengths < math.inf else 0.0
 
 
 def psnr_db(peak: float, rms_error: float) -> float:

@@ -1,17 +1,24 @@
 """Decides whether a measured package may ship."""
 
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
 from pydantic import BaseModel
 
-from packhouse_shared.config import Gates
-from packhouse_shared.config.targets import (
+from packhouse_shared.config.gates import (
     DEFAULT_MIN_INTEGER_AGREEMENT,
     DEFAULT_MIN_PSNR_DB,
     DEFAULT_MIN_TOP1_AGREEMENT,
+    DEFAULT_TOP_K,
+    Gates,
+    OutputGates,
 )
+from packhouse_shared.documents import suggestion
 from packhouse_shared.interface import Method
 from packhouse_shared.manifest import GateResult, OutputComparison, Verification
 
 SIZE_GATE = "max_size"
+PSNR_GATE = "min_psnr_db"
 
 
 class Measured(BaseModel):
@@ -24,53 +31,143 @@ class Measured(BaseModel):
     error: str | None = None
 
 
-def _or_default(limit: float | None, default: float) -> float:
-    return default if limit is None else limit
+@dataclass(frozen=True)
+class _Gate:
+    name: str
+    # Takes an output and `top_k`.
+    read: Callable[[OutputComparison, int], float | None]
+    finding: str
+    needs: str
+    default: float | None = None
+
+    def badness(self, value: float) -> float:
+        return value if self.name.startswith("max") else -value
+
+    def judge(self, outputs: list[OutputComparison], limit: float, k: int, output: str | None) -> GateResult:
+        """By the worst of the outputs that have the figure."""
+        values = [(value, each.name) for each in outputs if (value := self.read(each, k)) is not None]
+        if not values:
+            subject = f"{self.name} of {output!r}" if output else self.name
+            return _unmeasured(self.name, limit, f"{subject} was not measured: it needs {self.needs}", output)
+        value, name = max(values, key=lambda pair: self.badness(pair[0]))
+        return GateResult(
+            name=self.name,
+            output=output,
+            limit=limit,
+            value=value,
+            passed=self.badness(value) <= self.badness(limit),
+            message=f"the output {name!r} " + self.finding.format(value=value, limit=limit, k=k),
+        )
+
+
+def _unmeasured(name: str, limit: float | None, message: str, output: str | None = None) -> GateResult:
+    return GateResult(name=name, output=output, limit=limit, value=None, passed=False, message=message)
+
+
+def _accuracy_drop(output: OutputComparison, _: int) -> float | None:
+    if output.accuracy is None or output.source_accuracy is None:
+        return None
+    return round(output.source_accuracy - output.accuracy, 12)
+
+
+_FLOATS, _SCORES = "an output of floats", "an output with a score for each class"
+_LABELS = "labelled samples, and an output that picks a class"
+_SHARE = "in {value:.1%} of places, and {limit:.1%} is needed"
+# These hold for every output that has the figure.
+_VALUE_GATES = (
+    _Gate(PSNR_GATE, lambda output, _: output.psnr_db,
+          "has a PSNR of {value:.2f} dB, and {limit:g} dB is needed", _FLOATS, DEFAULT_MIN_PSNR_DB),
+    _Gate("min_cosine", lambda output, _: output.cosine,
+          "has a cosine similarity of {value:.6f}, and {limit:g} is needed", _FLOATS),
+    _Gate("max_error", lambda output, _: output.max_error,
+          "is off by up to {value:.4g}, and {limit:g} is allowed", _FLOATS),
+    _Gate("min_integer_agreement", lambda output, _: output.agreement,
+          f"agrees with the model's {_SHARE}", "an output of integers", DEFAULT_MIN_INTEGER_AGREEMENT),
+)  # fmt: skip
+# These hold for the first output, unless they are given for another.
+_CLASS_GATES = (
+    _Gate("min_top1_agreement", lambda output, _: output.top_agreement(1),
+          f"has the model's top class {_SHARE}", _SCORES),
+    _Gate("min_topk_agreement", OutputComparison.top_agreement,
+          f"has the model's top class among its top {{k}} {_SHARE}", _SCORES),
+    _Gate("min_accuracy", lambda output, _: output.accuracy, f"matches the labels {_SHARE}", _LABELS),
+    _Gate("max_accuracy_drop", _accuracy_drop,
+          "loses {value:.1%} of accuracy on the labels, and {limit:.1%} is allowed", _LABELS),
+)  # fmt: skip
+
+
+def _spellings(output: OutputComparison) -> tuple[str, str]:
+    return f"{output.method}.{output.name}", output.name
+
+
+def _own_key(output: OutputComparison, gates: Gates, gate_name: str) -> str | None:
+    """The entry of `gates.outputs` that sets this gate for the output."""
+    keys = (key for key in _spellings(output) if key in gates.outputs)
+    return next((key for key in keys if getattr(gates.outputs[key], gate_name) is not None), None)
+
+
+def psnr_limit(output: OutputComparison, gates: Gates) -> float:
+    key = _own_key(output, gates, PSNR_GATE)
+    limits: OutputGates = gates.outputs[key] if key else gates
+    return DEFAULT_MIN_PSNR_DB if limits.min_psnr_db is None else limits.min_psnr_db
+
+
+def _results(
+    gate: _Gate,
+    outputs: list[OutputComparison],
+    covered: list[OutputComparison],
+    gates: Gates,
+    default: float | None,
+) -> Iterator[GateResult]:
+    """One for the outputs that the general limit covers, then one for each limit on a named output."""
+    k, limit = gates.top_k or DEFAULT_TOP_K, getattr(gates, gate.name)
+    rest = [each for each in covered if not _own_key(each, gates, gate.name)]
+    if any(gate.read(each, k) is not None for each in rest):
+        limit = default if limit is None else limit
+    elif len(rest) < len(covered):
+        limit = None
+    if limit is not None:
+        yield gate.judge(rest, limit, k, None)
+    for key, own in gates.outputs.items():
+        if named := [each for each in outputs if _own_key(each, gates, gate.name) == key]:
+            yield gate.judge(named, getattr(own, gate.name), own.top_k or k, key)
 
 
 def accuracy_gates(outputs: list[OutputComparison], gates: Gates) -> list[GateResult]:
-    problems = [f"the output {output.name!r} {output.problem}" for output in outputs if output.problem]
-    limit = _or_default(gates.min_psnr_db, DEFAULT_MIN_PSNR_DB)
-    results = []
-    floats = [(output.psnr_db, output.name) for output in outputs if output.psnr_db is not None]
-    if problems:
-        results.append(
-            GateResult(name="min_psnr_db", limit=limit, value=None, passed=False, message="; ".join(problems))
-        )
-    elif floats:
-        value, name = min(floats)
-        message = f"the output {name!r} has a PSNR of {value:.2f} dB, and {limit:g} dB is needed"
-        results.append(
-            GateResult(name="min_psnr_db", limit=limit, value=value, passed=value >= limit, message=message)
-        )
-    integers = [(output.agreement, output.name) for output in outputs if output.agreement is not None]
-    if integers:
-        value, name = min(integers)
-        limit = _or_default(gates.min_integer_agreement, DEFAULT_MIN_INTEGER_AGREEMENT)
-        results.append(_agreement("min_integer_agreement", f"the output {name!r}", value, limit))
-    return results
+    """The gates on the outputs' values. A general limit on a kind of output that the model lacks is idle."""
+    if broken := [output for output in outputs if output.problem]:
+        message = "; ".join(f"the output {output.name!r} {output.problem}" for output in broken)
+        return [_unmeasured(PSNR_GATE, psnr_limit(broken[0], gates), message)]
+    results = (
+        each for gate in _VALUE_GATES for each in _results(gate, outputs, outputs, gates, gate.default)
+    )
+    return [each for each in results if each.output or each.value is not None]
 
 
-def _agreement(gate: str, subject: str, value: float, limit: float) -> GateResult:
-    message = f"{subject} agrees with the model's in {value:.1%} of places, and {limit:.1%} is needed"
-    return GateResult(name=gate, limit=limit, value=value, passed=value >= limit, message=message)
+def class_gates(outputs: list[OutputComparison], gates: Gates, expects_top1: bool) -> list[GateResult]:
+    first = [each for each in outputs if _spellings(each) == _spellings(outputs[0])]
+    defaults = {"min_top1_agreement": DEFAULT_MIN_TOP1_AGREEMENT} if expects_top1 else {}
+    return [
+        each
+        for gate in _CLASS_GATES
+        for each in _results(gate, outputs, first, gates, defaults.get(gate.name))
+    ]
 
 
 def apply_gates(measured: Measured, size_bytes: int, gates: Gates, is_classifier: bool) -> list[GateResult]:
-    verification = measured.verification
-    if measured.error or not verification.outputs:
-        message = f"not verified: {measured.error or 'no sample was run'}"
-        limit = _or_default(gates.min_psnr_db, DEFAULT_MIN_PSNR_DB)
-        results = [GateResult(name="min_psnr_db", limit=limit, value=None, passed=False, message=message)]
+    outputs = measured.verification.outputs
+    if measured.error or not outputs:
+        limit = DEFAULT_MIN_PSNR_DB if gates.min_psnr_db is None else gates.min_psnr_db
+        results = [_unmeasured(PSNR_GATE, limit, f"not verified: {measured.error or 'no sample was run'}")]
     else:
-        results = accuracy_gates(verification.outputs, gates)
-    if gates.min_top1_agreement is not None or (is_classifier and verification.inputs == "real"):
-        name, limit = "min_top1_agreement", _or_default(gates.min_top1_agreement, DEFAULT_MIN_TOP1_AGREEMENT)
-        if verification.top1_agreement is not None:
-            results.append(_agreement(name, "the top class", verification.top1_agreement, limit))
-        elif gates.min_top1_agreement is not None:
-            message = "top-1 agreement was not measured: it needs a first output with a score for each class"
-            results.append(GateResult(name=name, limit=limit, value=None, passed=False, message=message))
+        results = accuracy_gates(outputs, gates)
+        results += class_gates(outputs, gates, is_classifier and measured.verification.inputs == "real")
+        for key in gates.outputs:
+            if not any(key in _spellings(output) for output in outputs):
+                hint = suggestion(key, dict.fromkeys(output.name for output in outputs))
+                results.append(
+                    _unmeasured("outputs", None, f"gates.outputs: there is no {key!r}; {hint}", key)
+                )
     if gates.max_size is not None:
         message = f"the package has {size_bytes:,} bytes, and {gates.max_size:,} are allowed"
         passed = size_bytes <= gates.max_size

@@ -1,7 +1,8 @@
 """Runs a loaded package on samples, and measures it against their true outputs."""
 
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import Method
@@ -9,24 +10,24 @@ from packhouse_shared.manifest import OutputComparison
 from packhouse_workers.capture.saved import SavedSample
 from packhouse_workers.formats.package import call
 from packhouse_workers.formats.protocol import Runtime
+from packhouse_workers.verify.classes import Classes
 from packhouse_workers.verify.compare import Comparison
 
 
 @dataclass
 class Measurement:
-    outputs: list[OutputComparison] = field(default_factory=list)
-    # For each row of the first output: whether its sample is real, and whether its top class is the model's.
-    top_classes: list[tuple[bool, bool]] = field(default_factory=list)
+    outputs: list[OutputComparison]
+    # What each figure came from, in the same order.
+    comparisons: list[Comparison]
 
     def top1_agreement(self) -> float | None:
-        agreed = [same for real, same in self.top_classes if real] or [same for _, same in self.top_classes]
-        return sum(agreed) / len(agreed) if agreed else None
+        return self.outputs[0].top_agreement(1) if self.outputs else None
 
 
 def measure(runtime: Runtime, method: Method, samples: Iterable[SavedSample]) -> Measurement:
     """`method` is the package's own, with its features."""
     comparisons: dict[str, Comparison] = {}
-    measurement = Measurement()
+    classes: dict[str, Classes] = defaultdict(Classes)
     for sample in samples:
         if sample.info.fresh and method.state:
             runtime.reset()
@@ -37,9 +38,8 @@ def measure(runtime: Runtime, method: Method, samples: Iterable[SavedSample]) ->
             )
         for name, reference in sample.outputs.items():
             comparisons.setdefault(name, Comparison(method.name, name)).add(reference, actual[name])
-        reference, scores = next(iter(sample.outputs.values())), next(iter(actual.values()))
-        if reference.is_floating_point() and reference.shape == scores.shape and reference.shape[-1:] > (1,):
-            same = (reference.argmax(-1) == scores.argmax(-1)).flatten().tolist()
-            measurement.top_classes += [(sample.info.real, each) for each in same]
-    measurement.outputs = [comparison.result() for comparison in comparisons.values()]
-    return measurement
+            classes[name].add(reference, actual[name], sample.info.real, sample.info.labels.get(name, ()))
+    outputs = [comparison.result() for comparison in comparisons.values()]
+    for output in outputs:
+        classes[output.name].fill(output)
+    return Measurement(outputs, list(comparisons.values()))

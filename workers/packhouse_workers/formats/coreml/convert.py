@@ -7,13 +7,16 @@ import torch
 from coremltools.converters.mil.mil import Program
 
 from packhouse_shared.config import CoreMLTarget
+from packhouse_shared.config.schemes import AUTO
 from packhouse_shared.errors import Cause, RefusedError
 from packhouse_shared.interface import INTERFACE_KEY, Interface, Method
-from packhouse_workers.compression.weights import find_weights, quantize
+from packhouse_workers.compression.apply import Compressed, compress_graphs
+from packhouse_workers.compression.auto import Graphs, convert_to_budget
 from packhouse_workers.execution.children import progress
 from packhouse_workers.formats.coreml import features, package
+from packhouse_workers.formats.coreml.compress import CoreMLStorage
 from packhouse_workers.formats.coreml.function import build_function
-from packhouse_workers.formats.coreml.ops import accepts
+from packhouse_workers.formats.coreml.ops import DIALECT
 from packhouse_workers.formats.coreml.precision import choose_fp32
 from packhouse_workers.formats.coreml.scripted import convert_script
 from packhouse_workers.formats.coreml.site import Scope
@@ -21,10 +24,8 @@ from packhouse_workers.formats.protocol import Conversion, Converted
 from packhouse_workers.repairs.boundary import Boundary
 from packhouse_workers.repairs.graph import Graph
 from packhouse_workers.repairs.ledger import Ledger
-from packhouse_workers.repairs.legalize import Dialect
 from packhouse_workers.repairs.prepare import prepare
 
-DIALECT = Dialect("Core ML", accepts, max_rank=5)
 BOUNDARY = Boundary(range(1, 6), lambda dtype: torch.float32 if dtype.is_floating_point else torch.int32)
 
 
@@ -34,6 +35,8 @@ def convert(job: Conversion) -> Converted:
     min_os = _min_os(job, target)
     opset = ct.target[min_os.replace("ios", "iOS")]
     ledger = Ledger(target.skip_repairs)
+    if target.compression == AUTO:
+        return convert_to_budget(job, search_subject(job), convert)
     converted = Converted(details={"min_os": min_os, "precision": target.precision}, calibrated=job.diagnose)
 
     if job.capture.index.export_causes:
@@ -52,14 +55,23 @@ def convert(job: Conversion) -> Converted:
     return converted
 
 
+def search_subject(job: Conversion) -> Graphs:
+    prepared = prepare(job.capture, DIALECT, BOUNDARY, Ledger(job.target.skip_repairs))
+    return Graphs(job, prepared, CoreMLStorage(job.target))
+
+
 def _convert_graphs(
     job: Conversion, opset: Any, ledger: Ledger, converted: Converted
 ) -> tuple[Any, list[Method]]:
     prepared = prepare(job.capture, DIALECT, BOUNDARY, ledger)
+    compressed = compress_graphs(job, prepared, CoreMLStorage(job.target), converted)
+
     program = Program()
-    for graph, method in prepared:
+    for (graph, method), weights in zip(prepared, compressed, strict=True):
         method.function = method.name if len(prepared) > 1 else "main"
-        program.add_function(method.function, _function(job, graph, method, opset, ledger, converted))
+        program.add_function(
+            method.function, _function(job, graph, method, weights, opset, ledger, converted)
+        )
     methods = [method for _, method in prepared]
     program.default_function_name = methods[0].function
     program.export_as_multifunction = len(methods) > 1
@@ -69,18 +81,19 @@ def _convert_graphs(
 
 
 def _function(
-    job: Conversion, graph: Graph, method: Method, opset: Any, ledger: Ledger, converted: Converted
+    job: Conversion,
+    graph: Graph,
+    method: Method,
+    weights: list[Compressed],
+    opset: Any,
+    ledger: Ledger,
+    converted: Converted,
 ) -> Any:
     assert isinstance(job.target, CoreMLTarget)
     is_half = job.target.precision == "fp16"
-    compressed = {}
-    if job.target.compression == "int8":
-        for node, axis in find_weights(graph).items():
-            compressed[node] = quantize(
-                graph.constants[node], axis, torch.float16 if is_half else torch.float32
-            )
-            if job.diagnose:
-                graph.constants[node] = compressed[node].expanded().to(graph.constants[node].dtype)
+    for each in weights if job.diagnose else ():
+        graph.constants[each.weight.node] = each.stored.expanded().to(each.weight.tensor.dtype)
+    compressed = {each.weight.node: each.stored for each in weights}
     in_fp32 = choose_fp32(job, graph, method, ledger) if is_half else set(graph.operations())
 
     progress(message=f"writing {method.name} as MIL")
@@ -101,7 +114,7 @@ def _min_os(job: Conversion, target: CoreMLTarget) -> str:
     needs = {
         "a model with state": "ios18" if any(method.state for method in methods) else None,
         "a package with several methods": "ios18" if len(methods) > 1 else None,
-        "compression": "ios16" if target.compression != "none" else None,
+        "its compression": max((scheme.core_ml_needs for scheme in target.schemes), default=None),
     }
     if not target.min_os:
         several_lists = any(features.enumerated_inputs(method) > 1 for method in methods)

@@ -13,6 +13,7 @@ from packhouse_workers.repairs.ledger import Ledger
 
 # Below this many multiplications, handing the work to the Neural Engine costs more than doing it.
 _TRIVIAL_WORK = 10**6
+_MOST_SAMPLES = 8
 
 
 def choose_fp32(job: Conversion, graph: Graph, method: Method, ledger: Ledger) -> set[Node]:
@@ -21,7 +22,7 @@ def choose_fp32(job: Conversion, graph: Graph, method: Method, ledger: Ledger) -
         chosen |= _noted("exact-decisions", deciding, ledger)
     if job.diagnose and ledger.allows("keep-fp32"):
         progress(message=f"finding where fp16's error enters {method.name}")
-        samples = job.capture.samples(method, calibration_only=True)
+        samples = job.capture.samples(method, calibration_only=True)[:_MOST_SAMPLES]
         gates = job.config.gates_for(job.target)
         found = fewest_in_fp32(graph, method, samples, gates, chosen, ledger.allows("clamp-constants"))
         chosen |= _noted("keep-fp32", found, ledger)

@@ -1,7 +1,5 @@
 """Gives a lowering its operands as MIL values, in the precision chosen for its operator."""
 
-import hashlib
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -15,7 +13,8 @@ from coremltools.converters.mil.mil import Var, types
 from torch.fx import Node
 
 from packhouse_shared.errors import RefusedError
-from packhouse_workers.compression.weights import Quantized
+from packhouse_workers.compression.stored import Stored
+from packhouse_workers.formats.coreml.compress import constant, write_weight
 from packhouse_workers.repairs.graph import Graph
 from packhouse_workers.repairs.half import clamped
 from packhouse_workers.repairs.ledger import Ledger
@@ -23,9 +22,9 @@ from packhouse_workers.repairs.nodes import SYMBOLIC, origin, tensors_in, value
 
 _TORCH_TYPES = {"fp16": torch.float16, "fp32": torch.float32, "int32": torch.int32, "bool": torch.bool}
 _SIZE_OPERATORS = {
-    "Add": "add", "Mul": "mul", "FloorDiv": "floor_div", "CleanDiv": "floor_div", "Max": "maximum", "Min": "minimum",
+    "Add": "add", "Mul": "mul", "FloorDiv": "floor_div", "CleanDiv": "floor_div",
+    "Max": "maximum", "Min": "minimum",
 }  # fmt: skip
-_SHARED_FROM = 1024
 
 
 @dataclass
@@ -35,7 +34,7 @@ class Scope:
     graph: Graph
     ledger: Ledger
     in_fp32: Collection[Node]
-    compressed: Mapping[Node, Quantized]
+    compressed: Mapping[Node, Stored]
     values: dict[Node, Any] = field(default_factory=dict)
     typed: dict[tuple[Node, str], Var] = field(default_factory=dict)
     sizes: dict[sympy.Expr, Var] = field(default_factory=dict)
@@ -119,6 +118,10 @@ class Site:
         """The argument in its own type."""
         return self(argument, self.kind(value(argument).dtype))
 
+    def array(self, tensor: torch.Tensor) -> Any:
+        """Weights that a lowering has rearranged."""
+        return self._array(tensor, self.float)
+
     def numeric(self, argument: Node) -> Any:
         """In its own type, but for bool, which many operators don't take."""
         return self(argument, "int32") if value(argument).dtype == torch.bool else self.own(argument)
@@ -137,17 +140,10 @@ class Site:
             expression = value(node).node.expr
             size = self.scope.size(expression) if kind == "int32" else self.scope.real(expression)
             return cast(size if isinstance(size, Var) else mb.const(val=size), kind)
-        if node in self.scope.compressed:
-            weight = self.scope.compressed[node]
-            return mb.constexpr_affine_dequantize(
-                quantized_data=_constant(weight.data.numpy(), f"{node.name}_int8"),
-                zero_point=np.int8(0),
-                scale=weight.scale.to(_TORCH_TYPES[kind]).numpy(),
-                axis=weight.axis,
-                name=node.name,
-            )
+        if node in self.scope.compressed and kind.startswith("fp"):
+            return write_weight(self.scope.compressed[node], f"{node.name}_{kind}", _TORCH_TYPES[kind])
         if node in self.scope.graph.constants:
-            return _constant(self._array(self.scope.graph.constants[node], kind), f"{node.name}_{kind}")
+            return constant(self._array(self.scope.graph.constants[node], kind), f"{node.name}_{kind}")
         return cast(self.scope.values[node], kind)
 
     def _array(self, tensor: torch.Tensor, kind: str) -> Any:
@@ -164,14 +160,6 @@ class Site:
                 self.scope.ledger.note("clamp-constants", origin(self.node))
                 tensor = fitted
         return tensor.to(_TORCH_TYPES[kind]).numpy()
-
-
-def _constant(array: Any, name: str) -> Var:
-    constant = mb.const(val=array if array.ndim else array[()], name=name)
-    if math.prod(array.shape) >= _SHARED_FROM:
-        # Equal weights are stored once, across methods too.
-        constant.op.weight_id = f"{array.dtype}{array.shape}{hashlib.sha1(array).hexdigest()}"
-    return constant
 
 
 def cast(variable: Var, kind: str) -> Var:

@@ -7,12 +7,15 @@ from executorch.exir import ExecutorchBackendConfig
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 
 from packhouse_shared.config import ExecuTorchTarget
+from packhouse_shared.config.schemes import AUTO
 from packhouse_shared.errors import Cause, PackhouseError, RefusedError
 from packhouse_shared.interface import INTERFACE_KEY, Interface, Method
 from packhouse_shared.operators import write_pte_operator_list
 from packhouse_workers.capture.places import summary
+from packhouse_workers.compression.apply import compress_graphs
+from packhouse_workers.compression.auto import Graphs, convert_to_budget
 from packhouse_workers.execution.children import progress
-from packhouse_workers.formats.executorch.compress import compress
+from packhouse_workers.formats.executorch.compress import ExecuTorchStorage, write_weights
 from packhouse_workers.formats.executorch.dialect import BOUNDARY, DIALECT
 from packhouse_workers.formats.executorch.lowering import to_edge
 from packhouse_workers.formats.protocol import OPERATOR_LIST, Conversion, Converted
@@ -24,6 +27,8 @@ from packhouse_workers.repairs.prepare import prepare
 def convert(job: Conversion) -> Converted:
     target = job.target
     assert isinstance(target, ExecuTorchTarget)
+    if target.compression == AUTO:
+        return convert_to_budget(job, _search_subject(job, target), convert)
     if target.backend == "coreml":
         from packhouse_workers.formats.executorch import coreml_backend
 
@@ -38,12 +43,22 @@ def convert(job: Conversion) -> Converted:
     return converted
 
 
+def _search_subject(job: Conversion, target: ExecuTorchTarget) -> Graphs:
+    if target.backend == "coreml":
+        from packhouse_workers.formats.coreml.convert import search_subject
+
+        return search_subject(job)
+    prepared = prepare(job.capture, DIALECT, BOUNDARY, Ledger(target.skip_repairs))
+    return Graphs(job, prepared, ExecuTorchStorage(target.backend))
+
+
 def _for_cpu(job: Conversion, target: ExecuTorchTarget) -> tuple[Any, Converted]:
     ledger = Ledger(target.skip_repairs)
     prepared = prepare(job.capture, DIALECT, BOUNDARY, ledger)
-    for graph, _ in prepared:
-        if target.compression == "int8":
-            compress(graph, delegated=target.backend == "xnnpack")
+    storage = ExecuTorchStorage(target.backend)
+    converted = Converted()
+    for (graph, _), weights in zip(prepared, compress_graphs(job, prepared, storage, converted), strict=True):
+        write_weights(graph, weights, storage)
 
     progress(message=f"lowering to {target.backend}")
     try:
@@ -54,7 +69,8 @@ def _for_cpu(job: Conversion, target: ExecuTorchTarget) -> tuple[Any, Converted]
         traceback.print_exc()
         hint = "try `backend: portable`; --verbose shows the whole error"
         raise RefusedError("ExecuTorch can't lower this model", [Cause(summary(error), hint=hint)]) from None
-    return program, Converted(repairs=ledger.repairs())
+    converted.repairs = ledger.repairs()
+    return program, converted
 
 
 def _lower(prepared: list[tuple[Graph, Method]], backend: str, metadata: dict[str, str]) -> Any:

@@ -67,6 +67,7 @@ def _convert_method(job: Conversion, source: CapturedMethod, path: Path, total: 
             target=CoreMLTarget.model_construct(**shared | {"format": "coreml"}),
             capture=capture,
             path=path,
+            is_part=len(job.capture.methods) > 1,
         )
     )
     total.repairs += [repair for repair in converted.repairs if repair not in total.repairs]

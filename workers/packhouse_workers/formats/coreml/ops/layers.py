@@ -9,20 +9,18 @@ from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import Var
 from torch.fx import Node
 
+from packhouse_workers.compression.activations import through_int8
+from packhouse_workers.formats.coreml.compress import write_rounding
 from packhouse_workers.formats.coreml.ops.registry import lowers
 from packhouse_workers.formats.coreml.ops.shapes import reshaped
 from packhouse_workers.formats.coreml.site import Site
-from packhouse_workers.repairs.nodes import is_static, value
+from packhouse_workers.repairs.nodes import is_static, spread, value
 
 aten = torch.ops.aten
 
 
 def _are_constant(at: Site, *nodes: Node | None) -> bool:
     return all(node is None or node in at.scope.graph.constants for node in nodes)
-
-
-def _spread(option: Sequence[int], rank: int) -> list[int]:
-    return list(option) * rank if len(option) == 1 else list(option)
 
 
 def _both_sides(padding: Sequence[int]) -> list[int]:
@@ -56,7 +54,7 @@ def convolution(
     dilation: Sequence[int], transposed: bool, extra: Sequence[int], groups: int,
 ) -> Var:  # fmt: skip
     rank = value(x).dim() - 2
-    stride, padding, dilation, extra = (_spread(each, rank) for each in (stride, padding, dilation, extra))
+    stride, padding, dilation, extra = (spread(each, rank) for each in (stride, padding, dilation, extra))
     sides = _both_sides(padding)
     options = {"strides": stride, "dilations": dilation, "groups": groups, "pad_type": "custom"}
     is_bias_inside = _are_constant(at, bias)
@@ -78,6 +76,11 @@ def convolution(
     return mb.add(x=result, y=mb.reshape(x=at(bias), shape=[-1, *[1] * rank]))
 
 
+@lowers(through_int8)
+def int8_activation(at: Site, x: Node, scale: float, zero: int) -> Var:
+    return write_rounding(at(x), scale, zero)
+
+
 def _affine(at: Site, x: Var, gain: Node | None, shift: Node | None) -> Var:
     x = x if gain is None else mb.mul(x=x, y=at(gain))
     return x if shift is None else mb.add(x=x, y=at(shift))
@@ -93,7 +96,9 @@ def layer_norm(
     return [_affine(at, mb.layer_norm(x=at(x), axes=axes, epsilon=at(epsilon)), gain, shift)]
 
 
-@lowers(aten._native_batch_norm_legit_no_training.default, when=lambda x, *_: x.dim() >= 3)
+@lowers(
+    aten._native_batch_norm_legit_no_training.default, when=lambda x, *_: x.dim() >= 3, constants=(1, 2, 3, 4)
+)
 def batch_norm(
     at: Site, x: Node, gain: Any, shift: Any, mean: Node, variance: Node, _: float, epsilon: float
 ) -> list[Var]:
@@ -117,10 +122,10 @@ def _pool(
 ) -> Var:
     return getattr(mb, name)(
         x=at(x),
-        kernel_sizes=_spread(kernel, rank),
-        strides=_spread(stride or kernel, rank),
+        kernel_sizes=spread(kernel, rank),
+        strides=spread(stride or kernel, rank),
         pad_type="custom",
-        pad=_both_sides(_spread(padding, rank)),
+        pad=_both_sides(spread(padding, rank)),
         ceil_mode=ceil,
         **options,
     )

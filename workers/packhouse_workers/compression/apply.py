@@ -1,0 +1,86 @@
+"""Compresses a model's graphs as its target says. Each format then writes the stored weights its own way."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from packhouse_shared.config.schemes import Scheme, parse_scheme
+from packhouse_shared.interface import Method
+from packhouse_workers.compression.activations import quantize_activations
+from packhouse_workers.compression.bias import BiasCorrection
+from packhouse_workers.compression.calibration import Calibration
+from packhouse_workers.compression.overrides import check_overrides, overridden
+from packhouse_workers.compression.storage import Storage
+from packhouse_workers.compression.stored import Stored
+from packhouse_workers.compression.weights import GraphWeight, Weight, find_weights
+from packhouse_workers.execution.children import progress
+from packhouse_workers.formats.protocol import Conversion, Converted
+from packhouse_workers.repairs.graph import Graph
+
+
+@dataclass(frozen=True)
+class Compressed:
+    weight: GraphWeight
+    scheme: Scheme
+    stored: Stored
+
+
+def assign_schemes(
+    job: Conversion, weights: Sequence[Weight], storage: Storage, converted: Converted
+) -> dict[Weight, Scheme]:
+    """The scheme of each weight that is compressed. The manifest gets the count of layers by scheme."""
+    target, names = job.target, [weight.name for weight in weights]
+    if not job.is_part:
+        check_overrides(target.overrides, names)
+    own, usual = overridden(target.overrides, names), parse_scheme(target.compression)
+    schemes = {weight: storage.fitted(weight, own.get(weight.name, usual)) for weight in weights}
+    layers = Counter({weight.name: str(scheme) for weight, scheme in schemes.items()}.values())
+    converted.details["layers"] = dict(sorted(layers.items()))
+    if not weights:
+        converted.warnings.append("no weight is large enough to compress")
+    return {weight: scheme for weight, scheme in schemes.items() if scheme != Scheme()}
+
+
+def compress_graphs(
+    job: Conversion, prepared: Sequence[tuple[Graph, Method]], storage: Storage, converted: Converted
+) -> list[list[Compressed]]:
+    """By method. Biases and activations are edited in the graphs; the weights there stay exact."""
+    if job.target.schemes == {Scheme()}:
+        return [[] for _ in prepared]
+    found = [find_weights(graph) for graph, _ in prepared]
+    schemes = assign_schemes(job, [weight for each in found for weight in each], storage, converted)
+    results = []
+    for (graph, method), weights in zip(prepared, found, strict=True):
+        progress(message=f"compressing {method.name}")
+        chosen = [
+            Compressed(each, schemes[each], storage.encode(each, schemes[each]))
+            for each in weights
+            if each in schemes
+        ]
+        results.append(chosen)
+        static = [
+            layer
+            for each in chosen
+            if each.scheme.activations == "static"
+            for layer in storage.integer_layers(each.weight, each.scheme)
+        ]
+        if not static and not (chosen and job.target.correct_bias):
+            continue
+        note_calibration(job, method, converted)
+        calibration = Calibration(graph, method, job.capture.samples(method, calibration_only=True))
+        if job.target.correct_bias:
+            correction = BiasCorrection(calibration, [each.weight for each in chosen])
+        # Both learn from the exact model, so the biases change last.
+        quantize_activations(calibration, static)
+        for each in chosen if job.target.correct_bias else ():
+            correction.correct(each.weight, each.stored.expanded())
+    return results
+
+
+def note_calibration(job: Conversion, method: Method, converted: Converted) -> None:
+    """For whatever learns from the method's samples, so that they are left out of verification."""
+    converted.calibrated = True
+    if not any(info.real and info.calibration for info in job.capture.index.samples[method.name]):
+        converted.warnings.append(
+            f"{method.name} was calibrated on generated inputs only, and may do worse on real ones; give `samples`"
+        )

@@ -1,0 +1,106 @@
+"""Tries recipes on a model's repaired graphs, with each weight as it would be expanded, without converting."""
+
+from collections.abc import Sequence
+
+import torch
+
+from packhouse_shared.config import Gates
+from packhouse_shared.config.schemes import Scheme, parse_scheme
+from packhouse_shared.interface import Method
+from packhouse_shared.manifest import OutputComparison
+from packhouse_workers.compression.auto.sensitivity import InputRounding, measure_sensitivity
+from packhouse_workers.compression.auto.subject import Recipe, Sensitivity
+from packhouse_workers.compression.bias import BiasCorrection
+from packhouse_workers.compression.calibration import Calibration
+from packhouse_workers.compression.storage import Storage
+from packhouse_workers.compression.weights import GraphWeight, Weight, find_weights
+from packhouse_workers.formats.protocol import Conversion
+from packhouse_workers.repairs.decisions import work
+from packhouse_workers.repairs.graph import Graph
+from packhouse_workers.verify.gates import psnr_limit
+from packhouse_workers.verify.measure import Measurement, measure
+
+# Bounds a trial by multiplications and not by time, so that builds repeat.
+_WORK_IN_A_TRIAL = 15 * 10**10
+_FEWEST_SAMPLES = 4
+
+
+class Graphs:
+    """It edits the graphs, so they are of no use afterwards."""
+
+    def __init__(self, job: Conversion, prepared: Sequence[tuple[Graph, Method]], storage: Storage) -> None:
+        self.storage = storage
+        self._gates = job.config.gates_for(job.target)
+        # A second attempt keeps in fp32 whatever needs it, so fp16's own error is left to that.
+        self._in_half = storage.computes_in_half and not job.diagnose
+        self._methods = [_Method(job, graph, method, storage) for graph, method in prepared]
+        self.weights = [each.weights for each in self._methods]
+
+    def other_bytes(self) -> int:
+        total = 0
+        for each in self._methods:
+            own = {weight.node for weight in each.weights}
+            total += sum(
+                tensor.nbytes for node, tensor in each.calibration.graph.constants.items() if node not in own
+            )
+        return total // 2 if self.storage.computes_in_half else total
+
+    def sensitivities(self) -> dict[Weight, Sensitivity]:
+        return {
+            weight: found
+            for each in self._methods
+            for weight, found in each.sensitivities(self._gates).items()
+        }
+
+    def measure(self, recipe: Recipe) -> list[Measurement]:
+        return [each.measure(recipe, self._in_half) for each in self._methods]
+
+
+class _Method:
+    def __init__(self, job: Conversion, graph: Graph, method: Method, storage: Storage) -> None:
+        self._storage = storage
+        self.weights = find_weights(graph)
+        samples = job.capture.samples(method, calibration_only=True)
+        self._correction = BiasCorrection(Calibration(graph, method, samples), self.weights)
+        affordable = max(_WORK_IN_A_TRIAL // max(work(graph.operations()), 1), _FEWEST_SAMPLES)
+        self.calibration = Calibration(graph, method, samples[:affordable])
+        self._roundings = {weight: self._round_inputs(weight) for weight in self.weights}
+        self._schemes = dict.fromkeys(self.weights, Scheme())
+
+    def _round_inputs(self, weight: GraphWeight) -> list[InputRounding]:
+        fx, roundings = self.calibration.graph.fx, []
+        for layer in self._storage.integer_layers(weight, parse_scheme("int8")):
+            roundings.append(InputRounding(by_rows=layer.target is torch.ops.aten.linear.default))
+            with fx.inserting_before(layer):
+                node = fx.call_function(roundings[-1], layer.args[:1])
+            node.meta["val"] = layer.all_input_nodes[0].meta["val"]
+            layer.update_arg(0, node)
+        return roundings
+
+    def sensitivities(self, gates: Gates) -> dict[Weight, Sensitivity]:
+        method, tolerances = self.calibration.method, {}
+        for port in method.outputs:
+            outputs = torch.cat([sample.outputs[port.name].flatten() for sample in self.calibration.samples])
+            if outputs.is_floating_point() or outputs.is_complex():
+                sizes = outputs.abs().double().nan_to_num(0)
+                limit = psnr_limit(OutputComparison(method=method.name, name=port.name), gates)
+                if (sizes := sizes[sizes < 1e30]).any():
+                    tolerances[port.name] = float(sizes.max()) / 10 ** (min(limit, 120) / 20)
+        return measure_sensitivity(
+            self.calibration, self.weights, self._correction, self._roundings, tolerances
+        )
+
+    def measure(self, recipe: Recipe, in_half: bool) -> Measurement:
+        for weight in self.weights:
+            scheme = self._storage.fitted(weight, recipe[weight.name])
+            if scheme == self._schemes[weight]:
+                continue
+            self._schemes[weight] = scheme
+            expanded = (
+                weight.tensor if scheme == Scheme() else self._storage.encode(weight, scheme).expanded()
+            )
+            self.calibration.graph.constants[weight.node] = expanded.to(weight.tensor.dtype)
+            self._correction.correct(weight, expanded)
+            for rounding in self._roundings[weight]:
+                rounding.is_on = scheme.kind == "int"
+        return measure(self.calibration.runtime(in_half), self.calibration.method, self.calibration.samples)

@@ -1,0 +1,105 @@
+"""Turns one weight into the stored form that a scheme asks for."""
+
+import numpy as np
+import torch
+
+from packhouse_shared.config.schemes import Scheme
+from packhouse_workers.compression.clustering import cluster
+from packhouse_workers.compression.stored import (
+    Floats,
+    Integers,
+    Palette,
+    Sparse,
+    Stored,
+    in_blocks,
+    per_block,
+)
+
+# With 16 levels, clipping a block's largest weight often costs less than the coarser steps that reach it.
+_INT4_SHRINKS = (0.92, 0.84, 0.7, 0.55)
+
+
+def encode(weight: torch.Tensor, axis: int, scheme: Scheme, float_type: torch.dtype) -> Stored:
+    """`axis` holds the output channels. Scales, palettes and weights left as floats get `float_type`."""
+    weight = weight.float()
+    if scheme.pruned:
+        return _prune(weight, axis, scheme, float_type)
+    if scheme.kind == "int":
+        return _quantize(weight, axis, scheme, float_type)
+    if scheme.kind == "palette":
+        return _palettize(weight, axis, scheme, float_type)
+    return Floats(_narrowed(weight, torch.float16 if scheme.kind == "fp16" else float_type))
+
+
+def _narrowed(values: torch.Tensor, float_type: torch.dtype) -> torch.Tensor:
+    limits = torch.finfo(float_type)
+    return values if values.dtype == float_type else values.clamp(limits.min, limits.max).to(float_type)
+
+
+def _as_scale(values: torch.Tensor, float_type: torch.dtype) -> torch.Tensor:
+    """Rounded to the type that stores it first, so that what it scales makes up for that rounding."""
+    limits = torch.finfo(float_type)
+    return _narrowed(values.clamp(min=max(limits.tiny * limits.eps, 1e-12)), float_type).float()
+
+
+def _even_part(size: int, wanted: int) -> int:
+    """The nearest length that divides `size`, or all of it where only a much shorter one would."""
+    lengths = range(min(wanted, size), wanted // 4, -1) if wanted else ()
+    return next((length for length in lengths if size % length == 0), size)
+
+
+def _quantize(weight: torch.Tensor, axis: int, scheme: Scheme, float_type: torch.dtype) -> Integers:
+    counts = [1] * weight.dim()
+    inputs = 1 if axis == 0 else axis - 1
+    counts[axis] = weight.shape[axis]
+    counts[inputs] = weight.shape[inputs] // _even_part(weight.shape[inputs], scheme.block)
+    blocks, within = in_blocks(weight, counts), list(range(1, 2 * weight.dim(), 2))
+    low, high = (-8, 7) if scheme.bits == 4 else (-127, 127)
+
+    def rounded(scale: torch.Tensor) -> torch.Tensor:
+        return (blocks / per_block(scale)).round_().clamp_(low, high)
+
+    def error(scale: torch.Tensor) -> torch.Tensor:
+        return rounded(scale).mul_(per_block(scale)).sub_(blocks).square_().sum(within)
+
+    widest = torch.maximum(blocks.amax(within) / high, blocks.amin(within) / low)
+    scale = _as_scale(widest, float_type)
+    if scheme.bits == 4:
+        least = error(scale)
+        for shrink in _INT4_SHRINKS:
+            other = _as_scale(widest * shrink, float_type)
+            found = error(other)
+            scale, least = torch.where(found < least, other, scale), torch.minimum(found, least)
+    data = rounded(scale).to(torch.int8).reshape(weight.shape)
+    return Integers(data, scale.to(float_type), scheme.bits, axis)
+
+
+def _palettize(weight: torch.Tensor, axis: int, scheme: Scheme, float_type: torch.dtype) -> Palette:
+    scale = None
+    if scheme.scaled:
+        others = [each for each in range(weight.dim()) if each != axis]
+        scale = _as_scale(weight.square().mean(others, keepdim=True).sqrt(), float_type)
+        weight, scale = weight / scale, scale.to(float_type)
+    channels = weight.movedim(axis, 0)
+    groups = len(channels) // _even_part(len(channels), scheme.group)
+    tables, indices = cluster(channels.reshape(groups, -1), 2**scheme.bits)
+    data = indices.reshape(channels.shape).movedim(0, axis).contiguous()
+    return Palette(data, _narrowed(tables, float_type), scheme.bits, axis, scale)
+
+
+def _prune(weight: torch.Tensor, axis: int, scheme: Scheme, float_type: torch.dtype) -> Sparse:
+    sizes = weight.abs().flatten().numpy()
+    dropped = len(sizes) * scheme.pruned // 100
+    threshold = np.partition(sizes, dropped)[dropped]
+    kept = sizes > threshold
+    # Of those that tie, as many stay as the share allows. Zeros need not, but Core ML wants one value at least.
+    ties = np.flatnonzero(sizes == threshold)
+    kept[ties[: len(sizes) - dropped - kept.sum() if threshold else 1]] = True
+    mask = torch.from_numpy(kept).reshape(weight.shape)
+    if scheme.kind == "int":
+        return Sparse(mask, _quantize(weight * mask, axis, scheme, float_type))
+    if scheme.kind == "palette":
+        tables, indices = cluster(weight[mask][None], 2**scheme.bits)
+        data = torch.zeros(weight.shape, dtype=torch.uint8).masked_scatter_(mask, indices)
+        return Sparse(mask, Palette(data, _narrowed(tables, float_type), scheme.bits, axis))
+    return Sparse(mask, Floats(_narrowed(weight, float_type)))
