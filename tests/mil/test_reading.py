@@ -29,6 +29,9 @@ AS_SAVED = {
     "numbered table": _lines("| {n} | {line} |"),
     "line numbers": _lines("{n}\t{line}"),
     "numbers on their own lines": _lines("{n}\n{line}"),
+    "spreadsheet": "\n".join(
+        '"' + line.replace('"', '""') + '"' if "," in line else line for line in CLEAN.splitlines()
+    ),
     "quoted": _lines("> {line}"),
     "page around it": f"model.mil at main\nRaw, 3 KB\n```\n{CLEAN}```\nTerms and privacy",
     "curly quotes and hard spaces": CLEAN.replace('("', "(\u201c")
@@ -101,8 +104,9 @@ def test_flexible_shapes(tmp_path, section, shape, accepted, refused):
         (text("list<" * 5000, ""), "nested over 32 deep"),
         (text("", "cond() () {" * 5000), "nested over 32 deep"),
         (text("tensor<fp32, [" + "999999999999, " * 9 + "]> y", ""), "too many elements"),
+        (text("", ";" * 500_001), "over 500,000 operations"),
     ],
-    ids=range(13),
+    ids=lambda value: value[-30:],
 )
 def test_bad_text_is_explained_with_its_line(tmp_path, source, message):
     (tmp_path / "m.mil").write_text(source)

@@ -10,6 +10,7 @@ _LOOKALIKES = str.maketrans({"\u201c": '"', "\u201d": '"', "\u200b": None, "\ufe
 _MARKDOWN_ESCAPE = re.compile(r"\\([_\[\]<>(){}*-])")
 # A table's bars, a line number, a quotation's mark or a diff's plus.
 _MARGIN = re.compile(r"[\s|>+]*+(?:[0-9]++[\s|:.]*+)?")
+_QUOTED_CELL = re.compile(r'^"(.*)"$', re.MULTILINE)
 _RULE = re.compile(r"[\s|:-]*+")
 
 
@@ -30,6 +31,8 @@ def find_program(text: str, name: str) -> str:
         text = _MARKDOWN_ESCAPE.sub(r"\1", text)
     if (margin.strip() or numbered_above) and _MARGIN.fullmatch(margin):
         text = "\n".join(map(_without_margins, text.split("\n")))
+    # A spreadsheet quotes a cell that has a comma or a quote, and doubles the quotes inside.
+    text = _QUOTED_CELL.sub(lambda cell: cell[1].replace('""', '"'), text)
     return blank_lines + text
 
 
