@@ -31,12 +31,31 @@ def _app(client):
     return {"app_name": "notes", "app_model": "m", "app_build": "4.2", "app_file": "selected_operators.yaml"}
 
 
+def _release(client):
+    build = client.wait(client.submit(quick_config("m", ["lite"])).id)
+    request = {"app": "notes", "models": [{"build_id": build.id}], "publish": True}
+    release = client.request("POST", "/v1/releases", json=request).json()
+    stored = {"app": "notes", "models": [{"name": "m", "channel": "production"}]}
+    webhook = client.request("POST", "/v1/webhooks", json={"url": "https://receiver.invalid/"}).json()
+    return {
+        "release_id": release["id"],
+        "model_name": "m",
+        "model_version": "1",
+        "model_channel": "production",
+        "model_file": client.artifacts(build.id)[0].sha256,
+        "trigger_id": client.request("POST", "/v1/triggers", json=stored).json()["id"],
+        "webhook_id": webhook["id"],
+        "delivery_id": client.request("POST", f"/v1/webhooks/{webhook['id']}/ping").json()["id"],
+    }
+
+
 # Each makes things in the client's project, and gives the values of the parameters that name them.
 SEEDS = [
     _build,
     _blob,
     _app,
     _benchmark,
+    _release,
 ]
 
 

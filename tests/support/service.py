@@ -55,6 +55,8 @@ class Service:
     def __init__(self, folder, servers=None, *, workers=1, quick=True, **settings):
         self.folder, self.fleet = folder, servers is not None
         self.env = {"PACKHOUSE_DATA_DIR": str(folder / "data"), "PACKHOUSE_CACHE_DIR": str(folder / "cache")}
+        # A fuzzer makes webhooks to any address, so none is sent unless a test asks for it.
+        self.env["PACKHOUSE_WEBHOOK_SENDERS"] = "0"
         self.env |= (QUICK_PIPELINE if quick else {}) | (servers.new_fleet() if servers else {})
         self.env |= {f"PACKHOUSE_{name.upper()}": str(value) for name, value in settings.items()}
         port = free_port()

@@ -65,6 +65,10 @@ class Gate:
             raise HTTPException(401, reason, {"WWW-Authenticate": "Bearer"})
         return caller
 
+    def throttle(self, request: Request) -> None:
+        """For a route that takes no token."""
+        self._rate.spend(f"from {request.client and request.client.host}")
+
     def _find(self, token_hash: str) -> Caller | None:
         until = time.monotonic() + access.REMEMBERED_SECONDS
         caller: Caller | None = _OPERATOR

@@ -12,6 +12,11 @@ _MODULES = (
     "packhouse.api.apps",
     "packhouse.api.benchmarks",
     "packhouse.api.runners",
+    "packhouse.api.models",
+    "packhouse.api.releases",
+    "packhouse.api.delivery",
+    "packhouse.api.webhooks",
+    "packhouse.api.triggers",
     "packhouse.api.health",
 )
 

@@ -9,6 +9,7 @@ from types import FrameType
 
 import uvicorn
 
+from packhouse.api import background
 from packhouse.api.app import create_app
 from packhouse.api.embedded import EmbeddedWorker, sole_server
 from packhouse.api.gate import Gate, is_loopback
@@ -82,6 +83,7 @@ def serve(settings: ServiceSettings, host: str, port: int) -> None:
         service = Service(settings, database, open_store(settings), dispatcher, gate)
         stack.callback(service.stopping.set)
         reconciler.start(settings, database, dispatcher, service.stopping)
+        background.start(service)
         server = _Server(service)
         logs.log.info(
             "listening",

@@ -4,7 +4,22 @@ import sys
 
 import typer
 
-from packhouse.cli import apps, bench, benchmarks, build, doctor, init, inspect, ops, run, runner, service
+from packhouse.cli import (
+    apps,
+    bench,
+    benchmarks,
+    build,
+    doctor,
+    init,
+    inspect,
+    models,
+    ops,
+    release,
+    run,
+    runner,
+    service,
+    webhooks,
+)
 from packhouse_shared.errors import PackhouseError
 
 app = typer.Typer(
@@ -12,7 +27,22 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for commands in (init, doctor, build, run, inspect, ops, apps, service, bench, benchmarks, runner):
+for commands in (
+    init,
+    doctor,
+    build,
+    run,
+    inspect,
+    ops,
+    apps,
+    service,
+    bench,
+    benchmarks,
+    runner,
+    release,
+    models,
+    webhooks,
+):
     commands.register(app)
 
 INTERRUPTED = 130

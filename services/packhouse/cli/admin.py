@@ -78,7 +78,7 @@ def create_token(
         typer.Option(
             "--scope",
             "--scopes",
-            help="Of read, build, run-code, runner, release, admin. By default read,build.",
+            help="Of read, build, run-code, runner, release, deliver, admin. By default read,build.",
         ),
     ] = None,
     name: Annotated[str, typer.Option(help="Who or what it is for.")] = "",

@@ -26,6 +26,7 @@ class Scope(StrEnum):
     RUN_CODE = "run-code"
     RUNNER = "runner"
     RELEASE = "release"
+    DELIVER = "deliver"
     ADMIN = "admin"
 
 

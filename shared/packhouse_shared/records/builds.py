@@ -5,7 +5,7 @@ from sqlalchemy import Connection, bindparam, select, update
 from packhouse_shared import rest
 from packhouse_shared.errors import PackhouseError
 from packhouse_shared.manifest import Manifest
-from packhouse_shared.records import benchmarks, blobs, tables
+from packhouse_shared.records import benchmarks, blobs, outbox, tables
 from packhouse_shared.records.database import NOW, Record
 from packhouse_shared.records.tables import builds, files, jobs
 from packhouse_shared.records.totals import Tally
@@ -38,6 +38,7 @@ def end(
         _END, {"build": build_id, "status": status, "manifest": manifest and manifest.to_text()}
     )
     tally.add("builds", status)
+    outbox.build_ended(connection, build_id, status)
     if manifest and manifest.passed:
         benchmarks.follow_build(connection, build_id, manifest)
 

@@ -16,7 +16,7 @@ from packhouse_shared.bench.results import Measurement
 from packhouse_shared.bench.schedule import MAX_BATCH, batch_size, make_plan, out_of_time
 from packhouse_shared.config.benchmarks import BenchmarkConfig
 from packhouse_shared.errors import InputError
-from packhouse_shared.records import runners
+from packhouse_shared.records import outbox, runners
 from packhouse_shared.records.benchmarks import PACKAGE_RESULTS, UNFINISHED, abilities, find
 from packhouse_shared.records.database import NOW, Database, upsert
 from packhouse_shared.records.tables import benchmark_items as items
@@ -152,6 +152,9 @@ def _conclude(connection: Connection, row: Row[Any]) -> None:
     if not any_is(*UNFINISHED):
         status = "failed" if any_is("failed") else "succeeded"
         connection.execute(update(benchmarks).filter_by(id=row.id).values(status=status, finished_at=NOW))
+        outbox.emit(
+            connection, row.project, f"benchmark.{status}", id=row.id, name=row.name, build_id=row.build_id
+        )
 
 
 def report(connection: Connection, project: str, runner: Runner, sent: Report) -> Receipt:

@@ -1,14 +1,25 @@
 """Settings of the API and its workers. With none, it is embedded; with the three servers, a fleet."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    IPvAnyNetwork,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import NoDecode
 
 from packhouse_shared.settings.base import PREFIX, Settings, Size
 
 _DAY = 24 * 3600
+_RETRY_SECONDS: list[float] = [5, 300, 1800, *(hours * 3600 for hours in (2, 5, 10, 14, 20, 24))]
 _FLEET = ("database_url", "redis_url", "s3_bucket")
 
 
@@ -33,6 +44,13 @@ Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(gt=0)]
 HttpUrl = Annotated[str, _url("https", "http")]
 _lower = BeforeValidator(lambda value: str(value).strip().lower())
+_commas = BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
+
+
+def _seed(secret: SecretStr) -> SecretStr:
+    if not re.fullmatch("[0-9a-fA-F]{64}", secret.get_secret_value()):
+        raise ValueError("expected 64 hexadecimal digits, as `openssl rand -hex 32` prints")
+    return secret
 
 
 class ServiceSettings(Settings):
@@ -67,6 +85,15 @@ class ServiceSettings(Settings):
 
     retention_days: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     grace_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = _DAY
+
+    # The seed of the Ed25519 key that signs releases. Without it, one is made and kept in the records.
+    signing_key: Annotated[SecretStr, AfterValidator(_seed)] | None = None
+    # Private networks that webhooks may reach.
+    webhook_networks: Annotated[list[IPvAnyNetwork], NoDecode, _commas] = []
+    # How many webhooks this process sends at once. With 0, it leaves them to the others.
+    webhook_senders: Annotated[int, Field(ge=0)] = 8
+    webhook_timeout_seconds: Seconds = 15
+    webhook_retry_seconds: Annotated[list[Seconds], NoDecode, _commas] = _RETRY_SECONDS
 
     log_level: Annotated[Literal["debug", "info", "warning", "error"], _lower] = "info"
     # The module that does a job's work. Tests and benchmarks put a quick one here.

@@ -5,6 +5,18 @@ from packhouse_shared.records.tables.apps import app_builds, app_models, apps
 from packhouse_shared.records.tables.base import metadata
 from packhouse_shared.records.tables.benchmarks import benchmark_items, benchmarks, runners, timings
 from packhouse_shared.records.tables.builds import blobs, builds, entries, files, jobs, requests, totals
+from packhouse_shared.records.tables.releases import (
+    bundled_models,
+    channel_versions,
+    model_log,
+    model_versions,
+    models,
+    release_builds,
+    releases,
+    signing_keys,
+    triggers,
+)
+from packhouse_shared.records.tables.webhooks import deliveries, webhooks
 
 __all__ = [
     "app_builds",
@@ -14,14 +26,25 @@ __all__ = [
     "benchmarks",
     "blobs",
     "builds",
+    "bundled_models",
+    "channel_versions",
+    "deliveries",
     "entries",
     "files",
     "jobs",
     "metadata",
+    "model_log",
+    "model_versions",
+    "models",
     "projects",
+    "release_builds",
+    "releases",
     "requests",
     "runners",
+    "signing_keys",
     "timings",
     "tokens",
     "totals",
+    "triggers",
+    "webhooks",
 ]

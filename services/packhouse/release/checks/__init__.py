@@ -1,0 +1,1 @@
+"""Each module looks at a plan from one side, and yields findings."""

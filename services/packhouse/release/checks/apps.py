@@ -1,0 +1,86 @@
+"""That the app can load its models: on each platform, in the build about to ship, and in those that have."""
+
+from collections.abc import Iterator
+
+from packhouse.release.checks.findings import about, finding
+from packhouse.release.loading import best_package, offered
+from packhouse.release.plan import PlacedBuild, Plan
+from packhouse_shared.operators.check import Verdict as Loading
+from packhouse_shared.operators.versions import ios_release
+from packhouse_shared.release.pinned import PinnedModel, PinnedPackage
+from packhouse_shared.release.policy import CheckName
+from packhouse_shared.release.verdict import Finding, Kept
+
+
+def platforms(plan: Plan) -> Iterator[Finding]:
+    for model in plan.models:
+        for name in plan.platforms:
+            if not any(name in package.platforms for package in model.packages):
+                targets = ", ".join(package.target for package in model.packages)
+                message = f"none of its targets ({targets}) is for this platform"
+                yield finding("platform", False, message, model=model.name, on=name)
+    lowest = plan.platforms["ios"].min_os if "ios" in plan.platforms else None
+    for item in plan.shipping:
+        needed = item.package.needs.min_os
+        if not (lowest and "ios" in item.package.platforms):
+            continue
+        if needed:
+            enough = (ios_release(needed) or 0) <= (ios_release(lowest) or 0)
+            yield about(item, "min_os", enough, f"it needs {needed}, and the app runs on {lowest}", on="ios")
+        elif item.package.format == "coreml":
+            yield about(item, "min_os", "unmeasured", "the package states no lowest system", on="ios")
+
+
+def candidates(plan: Plan) -> Iterator[Finding]:
+    if not (plan.candidates or plan.shipped):
+        yield finding(
+            "candidate", "unchecked", "no app build is given, so operators and backends are unchecked"
+        )
+    for candidate in plan.candidates:
+        for model in plan.models:
+            if carried := plan.carried_by(candidate, model):
+                yield from _loading("candidate", model, *best_package(carried, candidate.build))
+            else:
+                message = f"the release has no package of it for {candidate.platform or 'any platform'}"
+                yield finding("candidate", False, message, model=model.name, on=candidate.build.build)
+
+
+def shipped(plan: Plan, kept: list[Kept]) -> Iterator[Finding]:
+    """Adds to `kept` each build that stays on an earlier version."""
+    for model in plan.models:
+        tried = [(each, *best_package(offered(model, each.platform), each.build)) for each in plan.shipped]
+        # Keeping the old version everywhere would ship the new one to nobody.
+        wanted = bool(plan.candidates) or any(loading.loads for _, _, loading in tried)
+        for build, package, loading in tried:
+            first, *notes = _loading("shipped", model, package, loading)
+            if not loading.loads:
+                earlier = _served(plan, build, model)
+                if earlier and wanted:
+                    kept.append(Kept(build=loading.build, model=model.name, version=earlier.version))
+                    first.outcome = "passed"
+                    first.message = f"it keeps version {earlier.version}, as {first.message}"
+                elif earlier:
+                    first.message += (
+                        f"\nit could keep version {earlier.version}, once a `candidate` loads this one"
+                    )
+                else:
+                    first.message += "\nthe registry has no earlier version for it to keep"
+            yield from (first, *notes)
+
+
+def _served(plan: Plan, shipped: PlacedBuild, model: PinnedModel) -> PinnedModel | None:
+    records = plan.facts.records
+    return records.served(shipped.build, model.name, model.version) if records else None
+
+
+def _loading(check: CheckName, model: PinnedModel, package: PinnedPackage, loading: Loading) -> list[Finding]:
+    place = {"model": model.name, "target": package.target, "on": loading.build}
+    if loading.loads:
+        lines = [f"it lacks nothing that was checked for version {model.version}"]
+    else:
+        lines = [f"it can't load version {model.version}:", *(f"missing {item}" for item in loading.missing)]
+    lines += [f"warning: {warning}" for warning in loading.warnings]
+    found = [finding(check, loading.loads, "\n".join(lines), **place)]
+    if loading.unchecked:
+        found.append(finding(check, "unchecked", "\n".join(loading.unchecked), **place))
+    return found

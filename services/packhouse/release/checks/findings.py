@@ -1,0 +1,24 @@
+"""Short ways to word a finding."""
+
+from typing import Any
+
+from packhouse.release.plan import Shipping
+from packhouse_shared.release.policy import CheckName
+from packhouse_shared.release.verdict import Finding, Outcome
+
+
+def about(item: Shipping, check: CheckName, outcome: Outcome | bool, message: str, **more: Any) -> Finding:
+    return finding(check, outcome, message, model=item.model.name, target=item.package.target, **more)
+
+
+def finding(check: CheckName, outcome: Outcome | bool, message: str, **more: Any) -> Finding:
+    if isinstance(outcome, bool):
+        outcome = "passed" if outcome else "failed"
+    return Finding(check=check, outcome=outcome, message=message, **more)
+
+
+def size_text(size: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if abs(size) >= scale:
+            return f"{size / scale:.4g} {unit}"
+    return f"{size:.0f} bytes"

@@ -1,0 +1,47 @@
+"""Everything that a verdict is drawn from, whether a server or a local build found it out."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from packhouse_shared.bench.results import PackageResult
+from packhouse_shared.manifest import Manifest
+from packhouse_shared.operators.check import AppBuild
+from packhouse_shared.release.pinned import Lock, PinnedModel
+from packhouse_shared.release.policy import ModelChecks
+from packhouse_shared.release.rest import AppPolicy
+
+
+@dataclass(frozen=True)
+class BuiltModel:
+    """`pinned` is None if its build did not pass, and then `failures` says why."""
+
+    name: str
+    version: str
+    checks: ModelChecks
+    pinned: PinnedModel | None
+    failures: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Records:
+    """What only a server knows."""
+
+    shipped: list[AppBuild]
+    # The registry's entry for a name and a version.
+    registered: Callable[[str, str], PinnedModel | None]
+    # The version that an app build is given today, by the model's name, leaving out one version.
+    served: Callable[[AppBuild, str, str], PinnedModel | None]
+    # The latest results for a package's hash, on every runner.
+    results: Callable[[str], Iterable[PackageResult]]
+
+
+@dataclass(frozen=True)
+class Facts:
+    policy: AppPolicy
+    models: list[BuiltModel]
+    last_release: Lock | None = None
+    records: Records | None = None
+
+
+def failures_of(manifest: Manifest) -> list[str]:
+    return [f"{each.target} failed to {each.stage}: {each.message}" for each in manifest.failures]

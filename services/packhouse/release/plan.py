@@ -1,0 +1,134 @@
+"""Decides which package of each model goes in the app on each platform, and which reach shipped builds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from packhouse.release.facts import Facts
+from packhouse.release.loading import best_package, offered, platform_of, runs_on
+from packhouse_shared.operators.app import select
+from packhouse_shared.operators.check import AppBuild
+from packhouse_shared.operators.reading import parse_list
+from packhouse_shared.release.pinned import Lock, PinnedModel, PinnedPackage
+from packhouse_shared.release.policy import PLATFORMS, ModelChecks, Platform, PlatformName
+from packhouse_shared.release.rest import RequestedBuild
+
+_PREFERRED = ("coreml", "executorch", "lite")
+
+
+@dataclass(frozen=True)
+class PlacedBuild:
+    build: AppBuild
+    platform: PlatformName | None
+    from_release: bool = False
+
+    @classmethod
+    def of(cls, given: RequestedBuild) -> "PlacedBuild":
+        linked = None if given.operators is None else parse_list(given.operators, f"build {given.build}")
+        build = given.app_build(given.build, linked)
+        return cls(build, given.platform or platform_of(build), given.from_release)
+
+
+@dataclass(frozen=True)
+class Shipping:
+    """A package that reaches users, with the same target's package in the last release."""
+
+    model: PinnedModel
+    package: PinnedPackage
+    checks: ModelChecks
+    model_before: PinnedModel | None
+    before: PinnedPackage | None
+
+
+class Plan:
+    def __init__(self, facts: Facts) -> None:
+        self.facts, policy = facts, facts.policy
+        self.models = [built.pinned.model_copy(deep=True) for built in facts.models if built.pinned]
+        self.candidates = [PlacedBuild.of(each) for each in policy.candidate]
+        self.shipped = [PlacedBuild.of(each) for each in policy.shipped]
+        named = {each.build for each in (*policy.candidate, *policy.shipped)}
+        recorded = facts.records.shipped if facts.records else []
+        self.shipped += [PlacedBuild(each, platform_of(each)) for each in recorded if each.build not in named]
+        self.platforms = policy.platforms or {name: Platform() for name in PLATFORMS if self._implied(name)}
+        self.candidates = [self._with_min_os(each) for each in self.candidates]
+        for model in self.models:
+            for name in self.platforms:
+                for package in self._choose(model, name):
+                    package.platforms = sorted({*package.platforms, name})
+        self.lock = Lock(
+            app=policy.app,
+            platforms={name: platform.min_os for name, platform in self.platforms.items()},
+            models=[
+                model.model_copy(update={"packages": [each for each in model.packages if each.platforms]})
+                for model in sorted(self.models, key=lambda model: model.name)
+            ],
+        )
+        self.candidates = [self._linked(each) if each.from_release else each for each in self.candidates]
+        self.shipping = list(self._shipping())
+
+    def _implied(self, name: PlatformName) -> bool:
+        """With no `platforms`: those of the candidates, or else each that can run every model."""
+        if self.candidates and all(each.platform for each in self.candidates):
+            return any(each.platform == name for each in self.candidates)
+        return all(any(runs_on(package, name) for package in model.packages) for model in self.models)
+
+    def _with_min_os(self, candidate: PlacedBuild) -> PlacedBuild:
+        platform = self.platforms.get(candidate.platform) if candidate.platform else None
+        min_os = candidate.build.min_os or (platform.min_os if platform else None)
+        return replace(candidate, build=replace(candidate.build, min_os=min_os))
+
+    def _choose(self, model: PinnedModel, name: PlatformName) -> list[PinnedPackage]:
+        usable = [
+            each
+            for each in model.packages
+            if runs_on(each, name) and self.platforms[name].admits(each.format, each.target)
+        ]
+        formats = {package.format for package in usable}
+        # With no candidate, the next build is taken to be like the last one that shipped.
+        builds = [each for each in self.candidates or self.shipped if each.build.format in formats]
+        builds = [each for each in builds if each.platform == name] or [
+            each for each in builds if not each.platform
+        ]
+        if builds:
+            return [
+                best_package(usable, each.build)[0] for each in (builds if self.candidates else builds[-1:])
+            ]
+        return sorted(usable, key=lambda package: _PREFERRED.index(package.format))[:1]
+
+    def carried_by(self, candidate: PlacedBuild, model: PinnedModel) -> list[PinnedPackage]:
+        wanted = {candidate.platform} if candidate.platform else set(PLATFORMS)
+        return [package for package in model.packages if wanted.intersection(package.platforms)]
+
+    def _linked(self, candidate: PlacedBuild) -> PlacedBuild:
+        build = candidate.build
+        if build.format == "coreml":
+            return candidate
+        # Of unknown platform, it can count only on what every platform's list has.
+        carried = [package for model in self.models for package in self.carried_by(candidate, model)]
+        own = [package for package in carried if package.format == build.format]
+        platforms = {name for package in own for name in package.platforms}
+        everywhere = [package for package in own if candidate.platform or set(package.platforms) == platforms]
+        selection = select([package.requirements() for package in everywhere])
+        linked = selection.lite if build.format == "lite" else selection.executorch
+        backends = selection.backends if build.backends is None else build.backends
+        return replace(candidate, build=replace(build, operators=linked, backends=backends))
+
+    def _shipping(self) -> Iterator[Shipping]:
+        checks = {built.name: built.checks.over(self.facts.policy.checks) for built in self.facts.models}
+        for model in self.models:
+            choices = [best_package(offered(model, each.platform), each.build) for each in self.shipped]
+            served = {package.target for package, verdict in choices if verdict.loads}
+            earlier = self.facts.last_release and self.facts.last_release.model(model.name)
+            for package in model.packages:
+                if package.platforms or package.target in served:
+                    yield Shipping(
+                        model, package, checks[model.name], earlier, _counterpart(package, earlier)
+                    )
+
+
+def _counterpart(package: PinnedPackage, earlier: PinnedModel | None) -> PinnedPackage | None:
+    """By target, or else by platform, so that renaming a target hides no growth."""
+    packages = earlier.packages if earlier else []
+    same = [each for each in packages if each.target == package.target]
+    return next(
+        iter(same or [each for each in packages if set(each.platforms) & set(package.platforms)]), None
+    )

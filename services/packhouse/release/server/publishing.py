@@ -1,0 +1,44 @@
+"""What publishing a release changes: the registry, its channel, and the app's record."""
+
+from sqlalchemy import Connection
+
+from packhouse.release.plan import Plan
+from packhouse_shared.operators.builds import BuildFacts
+from packhouse_shared.operators.rest import AppModel
+from packhouse_shared.records import apps
+from packhouse_shared.records.database import Record
+from packhouse_shared.records.registry import StoredModel
+from packhouse_shared.release.policy import DEFAULT_CHANNEL
+
+
+def publish(connection: Connection, release: Record, plan: Plan) -> None:
+    apps.create(connection, release.project, release.app)
+    app = apps.find(connection, release.project, release.app, lock=True)
+    assert app is not None
+    # The app's lock comes first, and then the models' in order of name, so that two releases can't deadlock.
+    models = sorted(
+        (built.pinned for built in plan.facts.models if built.pinned), key=lambda model: model.name
+    )
+    for model in models:
+        stored, note = StoredModel(connection, release.project, model.name), f"release {release.id}"
+        stored.register(model, release.created_by, note)
+        stored.promote(release.channel, model.version, release.created_by, note)
+    named = {each.build for each in (*plan.facts.policy.shipped, *plan.facts.policy.candidate)}
+    for build in (each.build for each in (*plan.shipped, *plan.candidates) if each.build.build in named):
+        facts = BuildFacts(**{key: getattr(build, key) for key in BuildFacts.model_fields})
+        app.put_build(build.build, facts, build.operators)
+    for candidate in plan.facts.policy.candidate:
+        for model in models:
+            StoredModel(connection, release.project, model.name).bundle(
+                release.app, candidate.build, model.version
+            )
+    if release.channel == DEFAULT_CHANNEL:
+        current = {(model.name, model.build_id) for model in app.models()}
+        for model in plan.lock.models:
+            if (model.name, model.build_id) not in current:
+                needs = [package.needs for package in model.packages]
+                app.put_model(
+                    AppModel(name=model.name, version=model.version, build_id=model.build_id, packages=needs)
+                )
+                # Reading it again picks up the selection that this model left.
+                app = apps.find(connection, release.project, release.app) or app

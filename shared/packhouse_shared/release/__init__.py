@@ -1,0 +1,1 @@
+"""What the server and the light client agree on about releases: policies, pinned models and verdicts."""
