@@ -75,9 +75,9 @@ def test_damage_gives_a_case_or_a_message(start, length, inserted):
 
 
 def test_values():
-    text = "( (T([0,2],torch.float32,(0,1)), -inf, 1e-05, -1, [None, True], torch.sparse_coo, 'cuda',), {} )"
+    text = "( (T([0,2],torch.float32,(0,1)), -inf, 1e-05, -1, [None, True], torch.strided, 'cuda',), {} )"
     assert parse_arguments(text).positional == (
-        TensorSpec((0, 2), "float32", (0, 1)), -math.inf, 1e-05, -1, [None, True], Constant("sparse_coo"), "cuda",
+        TensorSpec((0, 2), "float32", (0, 1)), -math.inf, 1e-05, -1, [None, True], Constant("strided"), "cuda",
     )  # fmt: skip
 
 
@@ -89,8 +89,11 @@ def _delimited(rows, header=("operator", "model", "args"), **options):
 
 OBJECTS = [dict(zip(("operator name", "used in model", "args"), row, strict=True)) for row in ROWS]
 FORMS = {
-    "markdown": "| operator | model | args |\n|---|---|---|\n" + "".join(f"| `{o}` | {m} | `{a}` |\n" for o, m, a in ROWS),
-    "page": "operator name stringclasses 2\nvalues | args |\n|---|\n" + "".join(f"{' | '.join(row)} |\n" for row in ROWS) + "Sign in",
+    "markdown": "|operator|model|args|\n|-|-|-|\n"
+    + "".join(f"| `{o}` | {m} | `{a}` |\n" for o, m, a in ROWS),
+    "page": "operator name stringclasses 2\nvalues | args |\n|---|\n"
+    + "".join(f"{' | '.join(row)} |\n" for row in ROWS)
+    + "Sign in",
     "tabs": "".join("\t".join(row) + "\n" for row in ROWS),
     "csv": _delimited(ROWS),
     "titled": "My models, 2025\n\n" + _delimited(ROWS, ("Operator", "Model", "Args"), delimiter=";") + ";;\n",
@@ -98,9 +101,11 @@ FORMS = {
     "numbered": _delimited([(n, *row) for n, row in enumerate(ROWS)], None, quoting=csv.QUOTE_ALL),
     "lines": "\n\n".join(map(json.dumps, OBJECTS)),
     "json": json.dumps(OBJECTS, indent=2),
-    "other names": _delimited(ROWS).replace("aten.add.", "torch.ops.aten.add.").replace("aten._to_copy.default", "aten::_to_copy"),
+    "other names": _delimited(ROWS)
+    .replace("aten.add.", "torch.ops.aten.add.")
+    .replace("aten._to_copy.default", "aten::_to_copy"),
     "typeset": _delimited(ROWS).replace("'alpha': ", "\u2018alpha\u2019:\u00a0"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -135,6 +140,8 @@ def test_logs_add_up_by_model_and_write_back(tmp_path):
         ("cnt: 1, " + "(" * 100_000, "limit of 8 levels"),
         ("cnt: 1, " + "1" * 1_000_001, "limit of 1,000,000 characters"),
         (f"cnt: -1, {ADD}", "whole number"),
+        (json.dumps({"operator": "aten.add", "args": ADD, "count": None}), "whole number"),
+        (f"cnt: 1.200, {ADD}", "whole number"),
         (f"cnt 1, {ADD}", "expected `cnt: N, ARGS`"),
         (f"aten.add.Tensor,a,{ADD}", "quoted, in CSV"),
         (f"aten.add.Tensor | a | {ADD[:20]}", "a row of operator"),

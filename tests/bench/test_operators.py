@@ -94,8 +94,8 @@ def test_indices_use_the_whole_range(timer):
 
 
 def test_pooling_indices_lie_in_their_own_windows(timer):
-    window = "[2, 2], [2, 2], [0, 0], [1, 1], False"
-    text = f"max_pool2d_with_indices_backward T([1, 2, 3, 4], f32), T([1, 2, 6, 8], f32), {window}, T([1, 2, 3, 4], i64)"
+    rest = "[2, 2], [2, 2], [0, 0], [1, 1], False, T([1, 2, 3, 4], i64)"
+    text = f"max_pool2d_with_indices_backward T([1, 2, 3, 4], f32), T([1, 2, 6, 8], f32), {rest}"
     call = build(timer, text)
     torch.testing.assert_close(torch.nn.functional.avg_pool2d(call.bound()(), 2) * 4, call.positional[0])
 
@@ -187,8 +187,8 @@ def test_an_in_place_call_starts_from_the_same_tensor_each_time(timer, text):
         "linear T([2, 3, 4], f32), T([5, 4], f32)",
         "conv2d T([2, 4, 9, 8], f32), T([6, 2, 3, 2], f32), None, [2], [1, 0], [1, 2], 2",
         "convolution T([2, 4, 9], f32), T([4, 3, 3], f32), None, [2], [1], [1], True, [1], 2",
-        "convolution_backward T([2, 6, 4], f32), T([2, 4, 9], f32), T([6, 4, 3], f32), [0], [2], [0], [1], False, "
-        "[0], 1, [True, True, False]",
+        "convolution_backward T([2, 6, 4], f32), T([2, 4, 9], f32), T([6, 4, 3], f32), "
+        "[0], [2], [0], [1], False, [0], 1, [True, True, False]",
     ],
     ids=lambda text: text.split()[0],
 )

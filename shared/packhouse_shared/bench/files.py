@@ -14,6 +14,7 @@ from packhouse_shared.errors import InputError
 from packhouse_shared.text import read_text
 
 MAX_CASES = 200_000
+_LONGEST_NAME = 500
 _SUFFIXES = {".txt", ".log", ".csv", ".tsv", ".jsonl", ".ndjson", ".md"}
 _COLUMNS = {
     "operator": "operator", "operatorname": "operator", "op": "operator", "opname": "operator",
@@ -130,7 +131,8 @@ class _Reader:
     def _cells_by_column(self, cells: list[str]) -> dict[str, str] | None:
         """The header says which cell is which. Where there is none that fits, the cells' contents do."""
         row = {column: cell for column, cell in zip(self._header, cells, strict=False) if column}
-        if operator_name(row.get("operator", "")) and _is_call(row.get("args", "")):
+        fits = len(cells) == len(self._header) or _is_call(row.get("args", ""))
+        if fits and operator_name(row.get("operator", "")):
             return row
         first = next((index for index, cell in enumerate(cells) if operator_name(cell)), len(cells))
         rest = [cell for cell in cells[first + 1 :] if cell]
@@ -142,7 +144,7 @@ class _Reader:
             "operator": cells[first],
             "args": calls[0],
             "model": "".join(others),
-            "count": "".join(counts),
+            "count": (counts or ["1"])[0],
         }
 
     def _from_mapping(self, entry: Any) -> Case:
@@ -151,9 +153,8 @@ class _Reader:
             raise InputError("expected an object whose `operator` and `args` are text")
         models = entry.get("models")
         if not (isinstance(models, dict) and models):
-            count = row.get("count")
-            models = {str(row.get("model") or self._model).strip(): 1 if count in (None, "") else count}
-        return self._case(_operator(row["operator"]), row["args"], models)
+            models = {str(row.get("model") or self._model).strip(): row.get("count", 1)}
+        return self._case(_operator(row["operator"]), row["args"].translate(_LOOKALIKES), models)
 
     def _case(self, operator: str, args: str, models: Mapping[str, Any]) -> Case:
         if args not in self._written:
@@ -161,7 +162,9 @@ class _Reader:
         self._distinct.add((operator, self._written[args]))
         if len(self._distinct) > MAX_CASES:
             raise InputError(f"more than the limit of {MAX_CASES:,} distinct cases")
-        return Case(operator, self._written[args], {model: _count(count) for model, count in models.items()})
+        return Case(
+            operator, self._written[args], {_model(model): _count(count) for model, count in models.items()}
+        )
 
 
 def _is_call(cell: str) -> bool:
@@ -174,10 +177,15 @@ def _operator(text: str) -> str:
     raise InputError(f"{text[:60]!r} is not an operator's name, such as aten.add.Tensor")
 
 
+def _model(name: str) -> str:
+    return name[-_LONGEST_NAME:].encode(errors="replace").decode()
+
+
 def _count(value: Any) -> int:
-    if match := re.fullmatch(r"\s*([0-9]{1,12})(\.0)?\s*", str(value)):
-        return int(match[1])
-    raise InputError(f"a count is a whole number without separators, not {str(value)[:30]!r}")
+    # 1.200 may mean 1,200, so a fraction is read only as a spreadsheet writes a whole number.
+    if re.fullmatch(r"[0-9]{1,12}(\.00?)?|[0-9](\.[0-9]{1,15})?[eE]\+?0?[0-9]", text := str(value).strip()):
+        return round(float(text))
+    raise InputError(f"a count is a whole number without separators, not {text[:30]!r}")
 
 
 def _json(text: str) -> Any:

@@ -1,6 +1,7 @@
 """Runs a package in Core ML itself, on chosen compute units. It needs a Mac."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from packhouse_shared.bench.results import ComputeUnits, OperatorTime
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import Interface, Method
 from packhouse_shared.manifest import Level
+from packhouse_shared.readers.mil import read_model
+from packhouse_shared.readers.mil.model import Function
 from packhouse_workers.formats.package import load_runtime
 from packhouse_workers.tensors import Tensors
 
@@ -20,8 +23,6 @@ _PLACES = {
     "MLGPUComputeDevice": "gpu",
     "MLNeuralEngineComputeDevice": "neural_engine",
 }
-# From Core ML's FeatureTypes.proto.
-_BGR, _GRAY_FLOAT16 = 30, 40
 
 
 def loader(path: Path, units: ComputeUnits) -> Callable[[], "DeviceRuntime"]:
@@ -29,66 +30,59 @@ def loader(path: Path, units: ComputeUnits) -> Callable[[], "DeviceRuntime"]:
     import coremltools as ct
 
     # The emulator only reads the stored interface here. It computes nothing.
-    interface, compiled, spec = load_runtime(path, "coreml").interface, path, None
-    if path.suffix != ".mlmodelc":
-        spec = ct.utils.load_spec(str(path))
+    interface, model = load_runtime(path, "coreml").interface, read_model(path)
+    functions = {method.name: model.function(method.function) for method in interface.methods}
+    compiled = str(path)
+    if model.container != "mlmodelc":
         # Core ML keeps what it specialises by path, so a new path makes the first load a cold one.
-        compiled = Path(ct.utils.compile_model(str(path), str(Path("model.mlmodelc").absolute())))
-    return partial(DeviceRuntime, str(compiled), ct.ComputeUnit[units.upper()], interface, spec)
+        compiled = ct.utils.compile_model(str(path), str(Path("model.mlmodelc").absolute()))
+    labels = model.function().class_labels or []
+    return partial(DeviceRuntime, compiled, ct.ComputeUnit[units.upper()], interface, functions, labels)
 
 
+@dataclass
 class DeviceRuntime:
+    compiled: str
+    units: Any
+    interface: Interface
+    functions: dict[str, Function]
+    labels: list[str | int]
     level: Level = "device"
 
-    def __init__(self, compiled: str, units: Any, interface: Interface, spec: Any) -> None:
+    def __post_init__(self) -> None:
         from coremltools.models import CompiledMLModel
 
-        self.interface, self._compiled, self._units = interface, compiled, units
         # Core ML refuses a function's name for a model that has only one.
-        named = len(interface.methods) > 1
+        several = len(self.functions) > 1
         self._models = {
-            each.name: CompiledMLModel(compiled, units, (each.function or each.name) if named else None)
-            for each in interface.methods
+            name: CompiledMLModel(self.compiled, self.units, function.name if several else None)
+            for name, function in self.functions.items()
         }
-        self._colours, self._labels = _colours(spec), _labels(spec)
         self.reset()
 
     def reset(self) -> None:
         self._states = {
-            each.name: self._models[each.name].make_state() for each in self.interface.methods if each.state
+            name: self._models[name].make_state() for name, each in self.functions.items() if each.states
         }
 
     def warnings(self) -> list[str]:
         return []
 
     def run(self, method: Method, features: Tensors) -> Tensors:
-        given = {name: self._to_core_ml(name, tensor) for name, tensor in features.items()}
+        colours = {feature.name: feature.image for feature in self.functions[method.name].inputs}
+        given = {name: _to_core_ml(tensor, colours[name]) for name, tensor in features.items()}
         try:
             outputs = self._models[method.name].predict(given, self._states.get(method.name))
         except RuntimeError as error:
             raise RefusedError(f"Core ML can't run {method.name}: {error}") from None
-        return {name: self._from_core_ml(name, value) for name, value in outputs.items()}
+        return {name: self._from_core_ml(value) for name, value in outputs.items()}
 
-    def _to_core_ml(self, name: str, tensor: torch.Tensor) -> Any:
-        if name not in self._colours:
-            return tensor.numpy()
-        from PIL import Image
-
-        colour, pixels = (
-            self._colours[name],
-            tensor.reshape(-1, *tensor.shape[-2:]).permute(1, 2, 0).squeeze(2),
-        )
-        pixels = pixels.flip(2) if colour == _BGR else pixels
-        return Image.fromarray(
-            (pixels.float() if colour == _GRAY_FLOAT16 else pixels.byte()).contiguous().numpy()
-        )
-
-    def _from_core_ml(self, name: str, value: Any) -> torch.Tensor:
+    def _from_core_ml(self, value: Any) -> torch.Tensor:
         """A classifier's label becomes its index, and its dictionary the scores, as in the emulator."""
         if isinstance(value, dict):
-            return torch.tensor([[value[label] for label in self._labels]])
-        if self._labels and isinstance(value, str | int):
-            return torch.tensor(self._labels.index(value))
+            return torch.tensor([[value[label] for label in self.labels]])
+        if self.labels and isinstance(value, str | int):
+            return torch.tensor(self.labels.index(value))
         return torch.from_numpy(np.array(value))
 
     def placements(self, method: Method) -> list[OperatorTime]:
@@ -96,13 +90,11 @@ class DeviceRuntime:
         from coremltools.models.compute_plan import MLComputePlan
 
         try:
-            plan = MLComputePlan.load_from_path(self._compiled, self._units)
+            plan = MLComputePlan.load_from_path(self.compiled, self.units)
         except (RuntimeError, ValueError):
             return []  # It needs macOS 14.4.
         program = plan.model_structure.program
-        function = program and program.functions.get(
-            method.function or method.name, program.functions.get("main")
-        )
+        function = program and program.functions.get(self.functions[method.name].name)
         found = []
         for operation in _walk(function.block) if function else ():
             # Constants have no placement.
@@ -126,17 +118,10 @@ def _walk(block: Any) -> Iterator[Any]:
             yield from _walk(inner)
 
 
-def _colours(spec: Any) -> dict[str, int]:
-    descriptions = [spec.description, *spec.description.functions] if spec else []
-    inputs = (feature for description in descriptions for feature in description.input)
-    return {each.name: each.type.imageType.colorSpace for each in inputs if each.type.HasField("imageType")}
+def _to_core_ml(tensor: torch.Tensor, colour: str | None) -> Any:
+    if colour is None:
+        return tensor.numpy()
+    from PIL import Image
 
-
-def _labels(spec: Any) -> list[str | int]:
-    for function in spec.mlProgram.functions.values() if spec else ():
-        for operation in function.block_specializations[function.opset].operations:
-            if operation.type == "classify":
-                classes = operation.inputs["classes"].arguments[0].value.immediateValue.list.values
-                tensors = [each.immediateValue.tensor for each in classes]
-                return [[*each.strings.values, *each.longInts.values][0] for each in tensors]
-    return []
+    pixels = (tensor[0].flip(0) if colour == "BGR" else tensor[0]).permute(1, 2, 0).squeeze(2)
+    return Image.fromarray((pixels.float() if colour.endswith("16") else pixels.byte()).contiguous().numpy())
