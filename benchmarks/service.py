@@ -1,6 +1,6 @@
 """Measures the service on real Redis, Postgres and SeaweedFS, with a trivial stage in place of conversion.
 
-python -m benchmarks.service [--embedded] [latency] [listing] [transfer] [overhead] [throughput] [queue] [recovery]
+python -m benchmarks.service [--embedded] [PART...]
 """
 
 import argparse
@@ -129,9 +129,8 @@ def transfer(folder, servers):
         client.fetch(f"/v1/blobs/{sha256}", sha256, file)
         done.set()
         growth = ", ".join(f"{name} +{(peak[name] - before[name]) / 1e6:.0f} MB" for name in watched)
-        print(
-            f"2 GiB: up {uploaded - started:.0f} s, down {time.perf_counter() - uploaded:.0f} s; peak RSS {growth}"
-        )
+        down = time.perf_counter() - uploaded
+        print(f"2 GiB: up {uploaded - started:.0f} s, down {down:.0f} s; peak RSS {growth}")
 
 
 def overhead(folder, servers):
@@ -153,9 +152,8 @@ def throughput(folder, servers):
                 started = time.perf_counter()
                 submit_many(service, token, builds, capture=stage, coreml=stage)
                 drain(service)
-                print(
-                    f"{workers} workers, {stage or 'empty'} stages: {2 * builds / (time.perf_counter() - started):.1f} jobs a second"
-                )
+                rate = 2 * builds / (time.perf_counter() - started)
+                print(f"{workers} workers, {stage or 'empty'} stages: {rate:.1f} jobs a second")
             if workers == 1:
                 service.add_worker().wait_until_ready()
 
@@ -168,9 +166,7 @@ def queue(folder, servers, jobs=10_000):
         elapsed = time.perf_counter() - started
         once = count(service, tables.jobs, tables.jobs.c.status == "succeeded", tables.jobs.c.attempt == 1)
         succeeded = count(service, tables.builds, tables.builds.c.status == "succeeded")
-        print(
-            f"{jobs:,} jobs in {elapsed:.0f} s: {once:,} succeeded at the first attempt, in {succeeded:,} builds"
-        )
+        print(f"{jobs:,} jobs in {elapsed:.0f} s: {once:,} passed first time, in {succeeded:,} builds")
         print(f"workers' CPU: {1000 * cpu_seconds(*service.workers or [service.api]) / jobs:.1f} ms a job")
         assert succeeded == jobs // 2
 
@@ -180,9 +176,7 @@ def recovery(folder, servers):
         trial = Trial(service, servers, outage_seconds=15)
         with trial.under_load():
             for fault in Trial.FAULTS:
-                print(
-                    f"{fault}: the struck build and a new one ended {trial.strike(fault):.1f} s after the return"
-                )
+                print(f"{fault}: work resumed and ended {trial.strike(fault):.1f} s after the return")
                 wait_for(lambda: all(worker.answers() for worker in service.workers), "the workers")
         trial.check()
         print(f"all {len(trial.accepted)} builds ended once, with whole artifacts")

@@ -21,7 +21,8 @@ class Load:
         return 1000 * self.seconds[int(share * (len(self.seconds) - 1))]
 
     def __str__(self):
-        return f"p50 {self.ms(0.5):.1f} ms, p99 {self.ms(0.99):.1f} ms, {len(self.seconds) / self.elapsed:.0f} a second"
+        rate = len(self.seconds) / self.elapsed
+        return f"p50 {self.ms(0.5):.1f} ms, p99 {self.ms(0.99):.1f} ms, {rate:.0f} a second"
 
 
 def send(url, token, requests, clients):

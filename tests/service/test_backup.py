@@ -4,6 +4,7 @@ import hashlib
 
 import pytest
 
+from packhouse_shared.errors import MachineError
 from packhouse_shared.hashing import hash_files
 from tests.support.service import Service, quick_config
 
@@ -44,14 +45,27 @@ def test_a_backup_moves_a_service_to_a_fleet_and_back(servers, tmp_path, hold):
     assert "neither empty nor" in service.run("backup", tmp_path / "before", expect=2).stderr
 
 
-def test_a_damaged_file_is_never_given_out_and_heals_on_upload(tmp_path):
+@pytest.mark.parametrize("size", [10, 3 * 2**20])
+def test_a_damaged_artifact_is_never_given_out_and_is_built_again(tmp_path, size):
+    with Service(tmp_path) as service:
+        client, config = service.client(), quick_config()
+        build = client.wait(client.submit(config).id)
+        next((tmp_path / "data/blobs").rglob(client.artifacts(build.id)[0].sha256)).write_bytes(bytes(size))
+        with pytest.raises(MachineError, match="damaged"):
+            client.download(build.id, tmp_path / "out")
+        assert hash_files(tmp_path / "out") == {}
+        client.wait(client.submit(config).id)
+        client.download(build.id, tmp_path / "out")
+        assert len(hash_files(tmp_path / "out")) == 2
+
+
+def test_a_damaged_source_is_never_built_and_heals_on_upload(tmp_path):
     with Service(tmp_path, attempts=1) as service:
         client, file = service.client(), tmp_path / "model.py"
         file.write_bytes(b"source")
         sha256 = client.upload(file)
         assert sha256 == hashlib.sha256(b"source").hexdigest()
         next((tmp_path / "data/blobs").rglob(sha256)).write_bytes(b"sourcE")
-        assert service.http().get(f"/v1/blobs/{sha256}").status_code == 503
 
         config = quick_config() | {"source": {"python": "model.py:build"}}
         assert "is damaged" in client.wait(client.submit(config, {"model.py": sha256}).id).error.message

@@ -138,10 +138,11 @@ def test_results_are_reused_within_a_project_only(service, client, tmp_path):
     assert reused(service.client(service.token()), "a") == [False, False]
 
 
-def test_a_hub_model_is_looked_up_again(client):
-    config = quick_config()
+@pytest.mark.parametrize(("revision", "pinned"), [("main", False), ("a" * 40, True)])
+def test_a_hub_model_is_looked_up_again_unless_pinned(client, revision, pinned):
+    config = quick_config() | {"source": {"huggingface": "org/model", "revision": revision}}
     run(client, config)
-    assert [job.reused for job in client.jobs(run(client, config).id)] == [False, True]
+    assert [job.reused for job in client.jobs(run(client, config).id)] == [pinned, True]
 
 
 def test_an_idempotency_key_gives_the_first_build(client, http):

@@ -1,6 +1,8 @@
 """Files, by the SHA-256 of their content. Each project has its own."""
 
 import itertools
+from collections import deque
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Path, Request, Response
@@ -12,7 +14,7 @@ from packhouse.api.limits import limited
 from packhouse.api.service import Service, TheService
 from packhouse_shared import rest
 from packhouse_shared.records import blobs
-from packhouse_shared.store import Key, Upload
+from packhouse_shared.store import DamagedError, Key, Upload
 from packhouse_shared.store.base import CHUNK_BYTES
 
 router = APIRouter(prefix="/v1/blobs", tags=["blobs"])
@@ -24,8 +26,23 @@ DOWNLOAD: dict[str, Any] = {"response_class": Response, "responses": {200: _BINA
 DOWNLOAD_HEADERS = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff"}
 
 
+def _read(service: Service, key: Key) -> Iterator[bytes]:
+    try:
+        yield from service.store.read(key)
+    except DamagedError:
+        # So that no later build reuses it, and the next one that has its content stores it again.
+        with service.database.write() as connection:
+            blobs.disown(connection, key)
+        raise
+
+
 def download(service: Service, key: Key, size: int) -> Response:
-    chunks = service.store.read(key)
+    with service.database.read() as connection:
+        doubted = blobs.size(connection, key) is None
+    if doubted:
+        # Damage shows only at the end, when all that is left to do is hang up. This time say why.
+        deque(service.store.read(key), maxlen=0)
+    chunks = _read(service, key)
     # Read before the status is sent, so that a store that is down gives a 503.
     first = next(chunks)
     headers = DOWNLOAD_HEADERS | {"Content-Length": str(size), "ETag": f'"{key.sha256}"'}

@@ -13,6 +13,7 @@ from starlette.routing import compile_path
 from packhouse_shared.errors import InputError, PackhouseError, RefusedError
 from packhouse_shared.logs import log
 from packhouse_shared.rest import Problem
+from packhouse_shared.store import DamagedError
 
 _MEDIA_TYPE = "application/problem+json"
 _MAX_FAULTS = 10
@@ -41,6 +42,8 @@ def install(app: FastAPI) -> None:
         if isinstance(error, InputError | RefusedError):
             return problem(422, str(error))
         log.warning("request failed", path=request.url.path, error=error.message)
+        if isinstance(error, DamagedError):
+            return problem(500, f"{error}; submit the build again")
         # What follows the colon can name hosts and users.
         return problem(503, error.message.partition(": ")[0], {"Retry-After": "1"})
 

@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from structlog.contextvars import bound_contextvars
@@ -70,13 +71,20 @@ def work(settings: ServiceSettings, queues: Collection[str]) -> None:
         consuming = threading.Thread(target=consumer.start, name="celery", daemon=True)
         consuming.start()
         while not _signalled(signals, 1):
+            _show_life(settings)
             if not consuming.is_alive():
                 raise MachineError("the Celery consumer stopped")
         worker.stopping.set()
         logs.log.info("draining", seconds=settings.drain_seconds)
         deadline = time.monotonic() + settings.drain_seconds
         while not worker.wait_until_idle(0.1) and time.monotonic() < deadline and signals.empty():
-            pass
+            _show_life(settings)
+
+
+def _show_life(settings: ServiceSettings) -> None:
+    """A worker has no port, so a container's health check looks at this file's age."""
+    with suppress(OSError):
+        (settings.data_dir / "worker-alive").touch()
 
 
 def _signalled(signals: SimpleQueue[int], seconds: float) -> bool:

@@ -1,5 +1,6 @@
 """One job's work: take an earlier result, or fetch its files, call the pipeline and store what it made."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,9 @@ class Job:
         source = self.config.source
         # What a hub's branch or tag points to can change, and only a capture finds out.
         in_folder = any(name.startswith(f"{source.huggingface}/") for name in submitted)
-        movable = source.huggingface and not in_folder
+        movable = (
+            source.huggingface and not in_folder and not re.fullmatch("[0-9a-f]{40}", source.revision or "")
+        )
         key = None if movable else self._key(self.config, submitted)
         if key and (earlier := self._earlier(key, "capture")):
             return earlier

@@ -1,0 +1,48 @@
+"""The real pipeline behind the API."""
+
+import json
+
+import pytest
+
+from packhouse_shared.hashing import hash_files, hash_path
+from tests.support.cli import packhouse
+from tests.support.service import Service
+
+pytestmark = pytest.mark.slow
+
+MODEL = """
+import torch
+
+def build():
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.GELU()), (torch.randn(2, 8),)
+"""
+
+
+@pytest.fixture(scope="module")
+def real(tmp_path_factory):
+    with Service(tmp_path_factory.mktemp("real"), quick=False) as service:
+        yield service
+
+
+def test_a_hub_model_is_built_through_rest(real, tmp_path):
+    client = real.client()
+    source = {"huggingface": "sentence-transformers/all-MiniLM-L6-v2"}
+    build = client.wait(client.submit({"name": "minilm", "source": source, "targets": ["coreml"]}).id)
+    assert build.status == "succeeded", (build.error, build.manifest and build.manifest.failures)
+    client.download(build.id, tmp_path)
+    [package] = build.manifest.packages
+    assert package.verification.psnr_db >= 40 and build.manifest.source.revision
+    assert hash_path(tmp_path / package.path) == package.sha256
+
+
+def test_submit_writes_the_same_folder_as_build(real, tmp_path):
+    (tmp_path / "model.py").write_text(MODEL)
+    targets = ["coreml", {"format": "coreml", "name": "too-big", "gates": {"max_size": "10 B"}}]
+    config = {"name": "tiny", "source": {"python": "model.py:build"}, "targets": targets}
+    (tmp_path / "model.json").write_text(json.dumps(config))
+    real.run("submit", "model.json", "--out", "remote", cwd=tmp_path, expect=1)
+    packhouse("build", "model.json", "--out", "local", cwd=tmp_path, env=real.env, expect=1)
+    files = hash_files(tmp_path / "remote")
+    assert files == hash_files(tmp_path / "local")
+    assert {name.split("/")[0] for name in files} == {"coreml", "rejected", "manifest.json"}
