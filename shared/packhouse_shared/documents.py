@@ -1,6 +1,8 @@
 """Loads YAML or JSON within limits, and remembers the line of every key."""
 
 import difflib
+import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +19,7 @@ MAX_VALUES = 1_000_000
 Location = tuple[str | int, ...]
 
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_SURROGATE_PAIR = re.compile(r"(?<!\\)((?:\\\\)*)(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 _NULLS = {"", "~", "null", "Null", "NULL"}
 
 
@@ -60,6 +63,9 @@ def load_document(path: Path, max_bytes: int = 1_000_000) -> Document:
 
 
 def parse_document(text: str, name: str) -> Document:
+    if text.lstrip().startswith(("{", "[", '"')):
+        # JSON writes an emoji as two escapes, which YAML doesn't take.
+        text = _SURROGATE_PAIR.sub(lambda match: match[1] + json.loads(f'"{match[2]}"'), text)
     try:
         return _Builder(name, yaml.parse(text, Loader=_Loader)).build()
     except yaml.MarkedYAMLError as error:

@@ -30,7 +30,8 @@ class Built:
         return self.out / self.package(target).path
 
     def passed(self):
-        assert self.manifest.passed, "\n".join(f"{f.target}: {f.message}" for f in self.manifest.failures)
+        if not self.manifest.passed:
+            pytest.fail("\n".join(f"{each.target}: {each.message}" for each in self.manifest.failures))
         return self
 
     def run(self, target, method=None, **inputs):

@@ -1,0 +1,144 @@
+"""A cached stage equals a fresh one, and any change to what went into it is a miss."""
+
+import os
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+from packhouse_shared.hashing import hash_path
+from packhouse_workers.pipeline import StageCache
+from packhouse_workers.pipeline import cache as cache_module
+
+MODEL = """
+import os
+from widths import WIDTH
+def build():
+    model = nn.Linear(4, WIDTH)
+    model.bias.data += torch.load("shift.pt") + torch.jit.load("other.pt").weight.sum()
+    model.bias.data += float(os.environ.get("MODEL_SHIFT", 0))
+    return model, (torch.randn(1, 4),)
+"""
+
+
+def redone(built):
+    finished = (event for event in built.passed().events if event.status == "finished")
+    return {
+        f"{event.target or ''} {event.stage}".strip() for event in finished if "cached" not in event.message
+    }
+
+
+@pytest.mark.slow
+def test_only_what_a_change_reaches_is_redone(build, tmp_path_factory, monkeypatch):
+    folder, cache = build.folder, StageCache(tmp_path_factory.mktemp("stages"), 10**9)
+    config = {"targets": ["coreml"], "samples": "samples.npz", "cache": cache}
+    everything = {"capture", "coreml convert", "coreml verify"}
+
+    def save_script():
+        torch.jit.script(torch.nn.Linear(1, 1)).save(folder / "other.pt")
+
+    def save_samples():
+        np.savez(folder / "samples.npz", input=np.random.rand(6, 4))
+
+    (folder / "widths.py").write_text("WIDTH = 3\n")
+    torch.save(torch.tensor(1.0), folder / "shift.pt")
+    save_script()
+    save_samples()
+    fresh = build(MODEL, **config)
+    assert redone(fresh) == everything
+    again = build(**config)
+    assert redone(again) == set()
+    assert hash_path(again.out) == hash_path(fresh.out)
+
+    assert redone(build(**config, gates={"min_psnr_db": 35})) == set()
+    assert not build(**config, gates={"max_size": 10}).manifest.passed
+    assert redone(build(**config | {"targets": ["coreml", "executorch"]})) == {
+        "executorch convert",
+        "executorch verify",
+    }
+    assert redone(build(**config | {"targets": [{"format": "coreml", "min_os": "ios18"}]})) == everything - {
+        "capture"
+    }
+    changes = {
+        "undeclared weights": lambda: torch.save(torch.tensor(2.0), folder / "shift.pt"),
+        "weights that native code reads": save_script,
+        "an imported module": lambda: (folder / "widths.py").write_text("WIDTH = 20\n"),
+        "the script": lambda: (folder / "model.py").write_text(
+            (folder / "model.py").read_text().replace("+= torch.load", "-= torch.load")
+        ),
+        "the samples": save_samples,
+        "a tool": lambda: monkeypatch.setitem(cache_module.tool_versions(), "torch", "0.0"),
+    }
+    for name, change in changes.items():
+        change()
+        assert redone(build(**config)) == everything, name
+    monkeypatch.setenv("MODEL_SHIFT", "1")
+    assert "capture" in redone(build(**config))
+
+
+@pytest.mark.slow
+def test_a_source_that_runs_another_program_is_always_captured_again(build, tmp_path_factory):
+    code = """
+    import subprocess
+    def build():
+        subprocess.run(["true"])
+        return nn.Linear(4, 2), (torch.randn(1, 4),)
+    """
+    config = {"targets": ["coreml"], "cache": StageCache(tmp_path_factory.mktemp("stages"), 10**9)}
+    build(textwrap.dedent(code), **config)
+    assert "capture" in redone(build(**config))
+
+
+def files(folder, size):
+    folder.mkdir()
+    (folder / "data").write_bytes(os.urandom(size))
+    return folder
+
+
+@pytest.mark.parametrize("damaged", ["entry", "files/data"])
+def test_a_damaged_entry_is_a_miss_and_is_replaced(tmp_path, damaged):
+    cache = StageCache(tmp_path / "cache", 10**6)
+    cache.store("key", {"answer": 41}, files(tmp_path / "made", 100))
+    victim = tmp_path / "cache/key" / damaged
+    victim.write_bytes(
+        victim.read_bytes().replace(b"41", b"42")[:99]
+        if damaged != "entry"
+        else victim.read_bytes().replace(b": 41", b": 42")
+    )
+    assert cache.restore("key", tmp_path / "out") is None
+    assert not any((tmp_path / "out").glob("*"))
+    cache.store("key", {"answer": 41}, tmp_path / "made")
+    assert cache.restore("key", tmp_path / "out").result == {"answer": 41}
+
+
+def test_the_least_recently_used_entries_go_first(tmp_path):
+    cache = StageCache(tmp_path / "cache", 2500)
+    for age, key in enumerate("ab"):
+        cache.store(key, key, files(tmp_path / key, 1000))
+        os.utime(tmp_path / "cache" / key, (age, age))
+    assert cache.restore("a", tmp_path / "out")
+    cache.store("c", "c", files(tmp_path / "c", 1000))
+    assert [key for key in "abc" if cache.peek(key)] == ["a", "c"]
+
+
+def test_concurrent_builds_never_see_half_an_entry(tmp_path):
+    cache = StageCache(tmp_path / "cache", 10**6)
+
+    def use(number):
+        made = files(tmp_path / f"made{number}", 5000)
+        cache.store("key", hash_path(made), made)
+        entry = cache.restore("key", tmp_path / f"out{number}")
+        return entry and entry.result == hash_path(tmp_path / f"out{number}")
+
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(use, range(100)))
+    assert False not in results and True in results
+
+
+def test_a_cache_that_cannot_be_written_loses_nothing(tmp_path):
+    (tmp_path / "file").touch()
+    assert (
+        StageCache(tmp_path / "file/cache", 10**6).store("key", 7, files(tmp_path / "made", 10)).result == 7
+    )

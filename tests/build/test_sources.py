@@ -1,0 +1,139 @@
+"""Each kind of source, with its inputs inferred or given."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from packhouse_shared.errors import InputError
+
+pytestmark = pytest.mark.slow
+
+
+class Scorer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 3)
+
+    def forward(self, features):
+        return self.layer(features).relu()
+
+
+class Branching(Scorer):
+    def forward(self, features):
+        if features.sum() > 0:
+            return self.layer(features)
+        return self.layer(features) * -3
+
+
+def assert_same(built, model, target, x):
+    torch.testing.assert_close(
+        next(iter(built.run(target, features=x).values())), model(x), atol=1e-2, rtol=0
+    )
+
+
+def test_an_export_archive_and_a_trace_bring_their_own_inputs(build):
+    model, x = Scorer().eval(), torch.randn(2, 4)
+    torch.export.save(torch.export.export(model, (x,)), build.folder / "model.pt2")
+    torch.jit.trace(model, x).save(build.folder / "model.pt")
+    for file, kind in (("model.pt2", "export"), ("model.pt", "torchscript")):
+        built = build(source={"file": file}).passed()
+        assert built.manifest.source.kind == kind
+        assert_same(built, model, "coreml", x * 2)
+        assert_same(built, model, "executorch", x * 2)
+    calls = {each.operator: each for each in built.manifest.methods[0].operators}
+    assert (calls["aten.relu.default"].args, calls["aten.relu.default"].count) == (
+        "((T([2, 3], f32),), {})",
+        1,
+    )
+
+
+def test_torchscript_that_branches_keeps_both_branches_or_is_refused(build):
+    model = Branching().eval()
+    torch.jit.script(model).save(build.folder / "model.pt")
+    built = build(source={"file": "model.pt"}, inputs={"features": {"shape": [2, 4]}})
+    assert [failure.target for failure in built.manifest.failures] == ["executorch"]
+    assert "test_sources.py" in built.manifest.failures[0].causes[0].source
+    for x in (torch.ones(2, 4), -torch.ones(2, 4)):
+        assert_same(built, model, "coreml", x)
+
+
+def test_a_text_classifier_keeps_its_names_and_is_checked_on_real_samples(build):
+    import transformers
+
+    settings = transformers.BertConfig(
+        vocab_size=99, hidden_size=32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=64,
+        initializer_range=0.2, id2label={0: "no", 1: "yes"},
+    )  # fmt: skip
+    torch.manual_seed(0)
+    transformers.BertForSequenceClassification(settings).save_pretrained(build.folder / "bert")
+    (build.folder / "bert/vocab.txt").write_text("[PAD]\n")
+    ids = np.random.default_rng(0).integers(99, size=(12, 10))
+    np.savez(build.folder / "samples.npz", input_ids=ids, attention_mask=np.tri(12, 10, 3, dtype=np.int64))
+    targets = [
+        {"format": each, "compression": scheme}
+        for each in ("coreml", "executorch")
+        for scheme in ("none", "int8")
+    ]
+    built = build(source={"huggingface": "bert"}, samples="samples.npz", targets=targets).passed()
+    for package in built.manifest.packages:
+        method = package.methods[0]
+        assert [port.feature.name for port in method.inputs + method.outputs] == [
+            "input_ids",
+            "attention_mask",
+            "logits",
+        ]
+        assert (package.verification.inputs, package.verification.top1_agreement) == ("real", 1)
+        assert f"{package.target}/assets/vocab.txt" in package.files
+    for each in ("coreml", "executorch"):
+        assert built.package(f"{each}-int8").size_bytes < 0.8 * built.package(each).size_bytes
+
+
+def test_a_language_model_decodes_with_its_cache_as_it_does_without(build):
+    import transformers
+
+    torch.manual_seed(0)
+    settings = transformers.GPT2Config(
+        vocab_size=61, n_embd=16, n_layer=2, n_head=2, n_positions=32, initializer_range=0.3
+    )
+    model = transformers.GPT2LMHeadModel(settings).eval()
+    model.save_pretrained(build.folder / "gpt")
+    built = build(
+        source={"huggingface": "gpt", "kv_cache": 24}, inputs={"input_ids": {"shape": [1, "1..8"]}}
+    ).passed()
+    text = torch.tensor([[5, 9, 2, 44, 17, 3, 30]])
+    expected = model(text).logits
+    for target in ("coreml", "executorch"):
+        step = built.session(target)
+        spans = [(0, 4), (4, 5), (5, 6), (6, 7)]
+        logits = [step(input_ids=text[:, a:b], cache_position=torch.arange(a, b))["logits"] for a, b in spans]
+        torch.testing.assert_close(torch.cat(logits, 1), expected, atol=0.05, rtol=0)
+
+
+def test_an_encoder_decoder_gives_two_methods(build):
+    import transformers
+
+    settings = transformers.T5Config(
+        vocab_size=61, d_model=16, d_kv=8, d_ff=32, num_layers=1, num_heads=2, decoder_start_token_id=0
+    )
+    transformers.T5ForConditionalGeneration(settings).save_pretrained(build.folder / "t5")
+    built = build(source={"huggingface": "t5"}).passed()
+    assert [method.name for method in built.package("coreml").methods] == ["encoder", "decoder"]
+
+
+@pytest.mark.parametrize(
+    ("code", "config", "message"),
+    [
+        ("def build():\n    return 3", {}, "returned int"),
+        ("def build():\n    return 1 / 0", {}, r"model\.py:5: ZeroDivisionError"),
+        ("def build():\n    return nn.Linear(4, 2)", {}, "give its shape and dtype"),
+        (
+            "def build():\n    return nn.Linear(4, 2)",
+            {"inputs": {"x": {"shape": [1, 5]}}},
+            "the model itself fails",
+        ),
+    ],
+)
+def test_a_source_that_is_wrong_says_how(build, code, config, message):
+    with pytest.raises(InputError, match=message):
+        build(code, **config)
