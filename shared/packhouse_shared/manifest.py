@@ -13,7 +13,7 @@ Level = Literal["emulated", "host", "device"]
 
 
 class SourceRecord(BaseModel):
-    kind: Literal["huggingface", "export", "torchscript", "python"]
+    kind: Literal["huggingface", "export", "torchscript", "python", "mlpackage"]
     location: str
     sha256: str
     revision: str | None = None
@@ -28,8 +28,8 @@ class OperatorCalls(BaseModel):
 
 
 class CapturedMethod(Method):
-    # How the graph was obtained: torch.export, a checked trace, or the TorchScript that was given.
-    route: Literal["export", "trace", "torchscript"]
+    # How the graph was obtained: torch.export, a checked trace, or the TorchScript or package that was given.
+    route: Literal["export", "trace", "torchscript", "package"]
     operators: list[OperatorCalls] = []
 
 
@@ -68,7 +68,7 @@ class OutputComparison(BaseModel):
     problem: str | None = None
     # Of the worst sample.
     cosine: float | None = None
-    # How often the model's top class is among the package's top 1, 2, and so on, taking the last axis as classes.
+    # How often the model's top class, along the last axis, is among the package's top 1, 2, and so on.
     topk_agreement: list[float] = []
     # On this many labels: how often the package is right, and how often the model is.
     labelled: int = 0

@@ -82,3 +82,25 @@ class Remembering(nn.Module):
 
 def remembering():
     return Remembering().eval(), (torch.randn(1, 64),)
+
+
+class Reading(nn.Module):
+    """Tells texts with more a's from texts with more b's, and brings its own preprocessor."""
+
+    def preprocess(self, text):
+        return torch.tensor([text.count("a"), text.count("b")], dtype=torch.float32)
+
+    def forward(self, counts):
+        return counts * 2, -counts
+
+
+def reading():
+    return Reading(), (torch.ones(1, 2),)
+
+
+def plain():
+    return nn.Tanh(), (torch.ones(1, 3, 4, 4),)
+
+
+def listening():
+    return nn.Tanh(), (torch.ones(1, 100),)

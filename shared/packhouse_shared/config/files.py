@@ -136,7 +136,9 @@ def bundle(loaded: LoadedConfig) -> Bundle:
     """The config with its files named relative to the deepest folder that holds them all."""
     config, root = loaded.config, loaded.root
     named = {key: locate(root, path) for key, path in named_paths(config, lambda p: locate(root, p).is_dir())}
-    files = source_files(config, root) + [path for key, path in named.items() if key[0] != "source"]
+    files = source_files(config, root) + [
+        file for key, path in named.items() if key[0] != "source" for file in files_under(path)
+    ]
     data = config.to_json()
     if not files:
         return Bundle(data, {})

@@ -9,6 +9,7 @@ from packhouse_shared.config.build import BuildConfig
 from packhouse_shared.config.files import LoadedConfig, locate, named_paths
 from packhouse_shared.config.inputs import Input
 from packhouse_shared.config.model_files import check_model_folder, model_file_kind
+from packhouse_shared.config.sample_files import list_items, needs_preprocessing
 from packhouse_shared.config.samples import array_shapes, common_count, divide
 from packhouse_shared.config.schema import validate
 from packhouse_shared.documents import Document, Location, load_document, suggestion
@@ -47,9 +48,30 @@ def check_files(loaded: LoadedConfig) -> None:
                 _check_script(path, config.source.python_function)
             elif location == ("labels",):
                 read_labels(path)
-        if location[-1] == "samples":
+        if location == ("source", "file") and path.is_dir():
+            _check_compress_only(config, document)
+        elif location[-1] == "samples" and needs_preprocessing(path):
+            with placed(document, location):
+                list_items(path)
+        elif location[-1] == "samples":
             method = config.methods[str(location[1])] if len(location) > 1 else config
             _check_samples(path, method.inputs, document, location[:-1])
+
+
+def _check_compress_only(config: BuildConfig, document: Document) -> None:
+    reason = "an .mlpackage can only have its weights compressed"
+    for index, target in enumerate(config.targets):
+        if target.format != "coreml":
+            raise document.error(("targets", index), f"{reason}, not become {target.format}")
+        if target.correct_bias or any(scheme.activations for scheme in target.schemes):
+            raise document.error(
+                ("targets", index), f"{reason}; int8-static and correct_bias need the PyTorch model"
+            )
+        if "precision" in target.model_dump(exclude_defaults=True):
+            raise document.error(("targets", index, "precision"), f"{reason}, and keeps its precision")
+    for method in (config, *config.methods.values()):
+        if method.outputs or any(each.image for each in method.inputs.values()):
+            raise document.error(("source", "file"), f"{reason}; `outputs` and `image` can't change it")
 
 
 def read_labels(path: Path) -> list[str]:

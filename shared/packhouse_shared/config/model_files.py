@@ -7,14 +7,16 @@ from typing import Literal
 
 from packhouse_shared.errors import InputError
 
-Kind = Literal["export", "torchscript"]
+Kind = Literal["export", "torchscript", "mlpackage"]
 
 _USE_PYTHON = "load it in a function of your own and name that as `python: file.py:function`"
 
 
 def model_file_kind(path: Path) -> Kind:
     if path.is_dir():
-        raise InputError(f"{path.name} is a folder, not a .pt2 or TorchScript file")
+        if (path / "Data/com.apple.CoreML/model.mlmodel").is_file():
+            return "mlpackage"
+        raise InputError(f"{path.name} is a folder, not a .pt2, a TorchScript file or a whole .mlpackage")
     with path.open("rb") as file:
         start = file.read(64)
     if start.startswith(b"version https://git-lfs"):

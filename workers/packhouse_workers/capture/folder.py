@@ -50,6 +50,11 @@ class CaptureFolder:
         return self.path / "script.pt"
 
     @property
+    def package(self) -> Path:
+        """Exists only where the source is a Core ML package."""
+        return self.path / "source.mlpackage"
+
+    @property
     def assets(self) -> Path:
         return self.path / "assets"
 

@@ -1,18 +1,27 @@
 """Settles each method's inputs from the source's defaults, the config and the samples."""
 
 import difflib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 
 from packhouse_shared.config import BuildConfig, Input
 from packhouse_shared.config.files import locate
+from packhouse_shared.config.load import read_labels
+from packhouse_shared.config.sample_files import list_items, needs_preprocessing
 from packhouse_shared.config.samples import batch_size, common_count, divide, match_arrays
 from packhouse_shared.documents import suggestion
 from packhouse_shared.errors import InputError
 from packhouse_shared.interface import Dimension
 from packhouse_workers.sources.model import InputSpec, SourceMethod, SourceModel
+from packhouse_workers.sources.samples import in_batches, preprocess
+from packhouse_workers.sources.samples.labels import (
+    Labels,
+    labels_of_arrays,
+    labels_of_items,
+    take_label_arrays,
+)
 from packhouse_workers.tensors import Tensors, cast_losslessly, read_arrays, torch_dtype
 
 
@@ -25,6 +34,9 @@ class SettledMethod:
     output_names: list[str]
     # May lack inputs that the samples file left out.
     real_samples: list[Tensors]
+    # For each real sample, where any is labelled.
+    labels: list[Labels] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 def settle(model: SourceModel, config: BuildConfig, root: Path) -> list[SettledMethod]:
@@ -44,14 +56,36 @@ def settle(model: SourceModel, config: BuildConfig, root: Path) -> list[SettledM
             name: (f"{prefix}inputs.{name}", spec) for name, spec in (own.inputs if own else {}).items()
         }
         samples = (f"{prefix}samples", own.samples) if own and own.samples else ("samples", config.samples)
-        arrays = (
-            read_arrays(locate(root, samples[1]))
-            if samples[1] and (index == 0 or (own and own.samples))
-            else {}
-        )
+        path = locate(root, samples[1]) if samples[1] and (index == 0 or (own and own.samples)) else None
+        arrays = read_arrays(path) if path and not needs_preprocessing(path) else {}
+        labels = take_label_arrays(arrays, [*names, *given])
         outputs = (own and own.outputs) or (config.outputs if index == 0 else [])
         settled.append(_settle_method(method, given, samples[0], arrays, outputs))
+        try:
+            if path and needs_preprocessing(path):
+                named = (
+                    read_labels(locate(root, config.labels))
+                    if isinstance(config.labels, str)
+                    else config.labels
+                )
+                _add_preprocessed(settled[-1], path, model, named or model.labels)
+            else:
+                settled[-1].labels = labels_of_arrays(labels, len(settled[-1].real_samples))
+        except InputError as error:
+            raise InputError(f"{samples[0]}: {error}") from None
     return settled
+
+
+def _add_preprocessed(method: SettledMethod, path: Path, model: SourceModel, classes: list[str]) -> None:
+    if method.source.episode:
+        raise InputError("a model with a cache takes one recording of its steps, as .npz")
+    batches = in_batches(list_items(path), method.inputs)
+    specs = {spec.name: spec for spec in method.inputs}
+    method.real_samples = [
+        {name: _checked_values(specs[name], tensor) for name, tensor in sample.items()}
+        for sample in preprocess(batches, model, method.inputs)
+    ]
+    method.labels = labels_of_items(batches, classes, method.warnings)
 
 
 def _settle_method(

@@ -1,5 +1,6 @@
 """Chooses the inputs that a method is verified on, and runs the eager model on them."""
 
+import random
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from packhouse_shared.documents import suggestion
 from packhouse_shared.errors import InputError, PackhouseError
 from packhouse_workers.capture.flat import FlatMethod
 from packhouse_workers.capture.folder import SampleInfo
@@ -16,7 +18,9 @@ from packhouse_workers.capture.inputs import SettledMethod
 from packhouse_workers.capture.places import Places
 from packhouse_workers.capture.sizes import Shapes, plan_shapes
 from packhouse_workers.sources.generate import fit, generate_sample
+from packhouse_workers.sources.samples.labels import FIRST_OUTPUT, Labels
 from packhouse_workers.tensors import Tensors, is_integral
+from packhouse_workers.verify.classes import picked_classes
 
 _GENERATED_SAMPLES = 8
 _FEWEST_SAMPLES = 4
@@ -44,7 +48,7 @@ def restoring_buffers(module: torch.nn.Module) -> Iterator[None]:
                 owner = getattr(owner, part)
             if getattr(owner, attribute) is not buffer:
                 setattr(owner, attribute, buffer)
-            if not torch.equal(buffer, value):
+            if not torch.equal(buffer.to_dense(), value.to_dense()):
                 buffer.copy_(value)
 
 
@@ -98,12 +102,13 @@ class Sampler:
         for calibration in (True, False):
             with restoring_buffers(self._flat):
                 fresh = True
-                for inputs, real, _ in (each for each in planned if each[2] == calibration):
-                    outputs = self._run_or_explain(inputs) if real else self._run_if_valid(inputs)
+                for inputs, info in (each for each in planned if each[1].calibration == calibration):
+                    outputs = self._run_or_explain(inputs) if info.real else self._run_if_valid(inputs)
                     if outputs is None:
                         dropped += 1
                         continue
-                    yield Sample(inputs, outputs, SampleInfo(real=real, calibration=calibration, fresh=fresh))
+                    info.fresh, info.labels = fresh, self._fitting_labels(info.labels, outputs)
+                    yield Sample(inputs, outputs, info)
                     fresh = not stateful
         if dropped:
             self.warnings.append(
@@ -111,22 +116,23 @@ class Sampler:
                 "give `samples`, or a `range` for each input"
             )
 
-    def _plan(self, generator: torch.Generator, stateful: bool) -> Iterator[tuple[Tensors, bool, bool]]:
-        """Each sample's inputs, whether they are real, and whether a conversion may learn from them."""
+    def _plan(self, generator: torch.Generator, stateful: bool) -> Iterator[tuple[Tensors, SampleInfo]]:
         real = self._method.real_samples
         # A stateful model's samples are one recording, which can't be split.
         learnt = 0 if stateful else min(len(real) // 2, _MOST_CALIBRATION_SAMPLES)
+        # Drawn at random, as samples often come sorted by class. The first is the example.
+        order = [0, *random.Random(self._seed).sample(range(1, len(real)), len(real) - 1)] if real else []
+        held_out = sorted(order[learnt:])
         for index, sample in enumerate(real):
-            shapes = self._shapes_like(sample)
-            yield self._draw(index, shapes, generator), True, index < learnt
+            info = SampleInfo(
+                real=True, calibration=index in order[:learnt], labels=self._method.labels[index]
+            )
+            yield self._draw(index, self._shapes_like(sample), generator), info
         flexible = len(self._shapes) > 1
         if real and flexible:
             for index, shapes in enumerate(self._shapes):
-                yield (
-                    self._draw(len(real) - 1 - index % max(len(real) - learnt, 1), shapes, generator),
-                    True,
-                    False,
-                )
+                resized = self._draw(held_out[-1 - index % len(held_out)], shapes, generator)
+                yield resized, SampleInfo(real=True, calibration=False)
         if len(real) >= _FEWEST_SAMPLES and learnt:
             return
         if real and not stateful:
@@ -138,9 +144,24 @@ class Sampler:
                 first = not real and calibration and index == 0
                 yield (
                     self._draw(0 if first else None, shapes, generator, padded=index != 1),
-                    False,
-                    calibration,
+                    SampleInfo(real=False, calibration=calibration),
                 )
+
+    def _fitting_labels(self, labels: Labels, outputs: list[torch.Tensor]) -> Labels:
+        """By the outputs' names. An output takes one label for each class that it picks."""
+        by_name, fitting = dict(zip(self._flat.output_names, outputs, strict=True)), {}
+        for key, classes in labels.items():
+            name = next(iter(by_name)) if key == FIRST_OUTPUT else key
+            if name not in by_name:
+                raise InputError(f"samples: labels.{key} is for no output; {suggestion(key, by_name)}")
+            output, picked = by_name[name], picked_classes(by_name[name])
+            is_beyond = output.is_floating_point() and output.dim() and max(classes) >= output.shape[-1]
+            unfit = f"labels that aren't one of the classes of {name!r} for each of its rows are ignored"
+            if picked is not None and len(picked) == len(classes) and not is_beyond:
+                fitting[name] = classes
+            elif unfit not in self.warnings:
+                self.warnings.append(unfit)
+        return fitting
 
     def _shapes_like(self, sample: Tensors) -> Shapes:
         """The sample's own shapes, with the same flexible sizes in the inputs that it lacks."""

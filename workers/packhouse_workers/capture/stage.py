@@ -77,19 +77,22 @@ def _capture_method(
     example = sampler.example()
     captured = CapturedMethod(name=name, inputs=[], outputs=[], route="torchscript")
 
-    progress(message=f"exporting {name}")
-    try:
-        program, captured.route = capture_program(flat, method.inputs, example, places)
-    except RefusedError as refusal:
-        # Some formats take TorchScript as it is, with its control flow.
-        if not model.script:
-            raise
-        index.export_causes += refusal.causes
+    if model.package:
+        captured.route = "package"
     else:
-        captured.state = _state(program)
-        captured.operators = operator_calls(program.graph)
-        program.example_inputs = None  # They would be pickled.
-        torch.export.save(program, out.program(name))
+        progress(message=f"exporting {name}")
+        try:
+            program, captured.route = capture_program(flat, method.inputs, example, places)
+        except RefusedError as refusal:
+            # Some formats take TorchScript as it is, with its control flow.
+            if not model.script:
+                raise
+            index.export_causes += refusal.causes
+        else:
+            captured.state = _state(program)
+            captured.operators = operator_calls(program.graph)
+            program.example_inputs = None  # They would be pickled.
+            torch.export.save(program, out.program(name))
 
     progress(message=f"running {name} on its samples")
     infos, results = index.samples.setdefault(name, []), []
@@ -113,7 +116,7 @@ def _capture_method(
         shape: list[Dimension] = [each[0] if len(set(each)) == 1 else None for each in sizes]
         captured.outputs.append(Port(name=output, dtype=dtype_name(seen[0][0]), shape=shape))
     index.methods.append(captured)
-    index.warnings += sampler.warnings
+    index.warnings += method.warnings + sampler.warnings
 
 
 def _state(program: torch.export.ExportedProgram) -> list[Tensor]:
@@ -138,5 +141,7 @@ def _save_files(model: SourceModel, labels: list[str], out: CaptureFolder) -> No
         shutil.copyfile(file, out.assets / file.name)
     if labels:
         (out.assets / "labels.txt").write_text("".join(f"{label}\n" for label in labels), encoding="utf-8")
+    if model.package:
+        shutil.copytree(model.package, out.package, copy_function=shutil.copyfile)
     if model.script:
         shutil.copyfile(model.script, out.script)

@@ -95,7 +95,7 @@ def _find_source(
     source = config.source
     if source.file:
         path = locate(root, source.file)
-        return SourceRecord(kind=model_file_kind(path), location=source.file, sha256=hash_file(path)), None
+        return SourceRecord(kind=model_file_kind(path), location=source.file, sha256=hash_path(path)), None
     if source.python:
         digest = _hash_sources(config, root, locate(root, source.python_file).parent)
         return SourceRecord(kind="python", location=source.python, sha256=digest), None

@@ -60,4 +60,8 @@ class SourceModel:
     assets: list[Path] = field(default_factory=list)
     # Set where the source is itself a TorchScript file.
     script: Path | None = None
+    # Set where the source is a Core ML package, which has no graph to capture.
+    package: Path | None = None
+    # A Hugging Face model's own, with its preprocessors.
+    folder: Path | None = None
     warnings: list[str] = field(default_factory=list)

@@ -15,11 +15,15 @@ from packhouse_shared.config.model_files import model_file_kind
 from packhouse_shared.documents import suggestion
 from packhouse_shared.errors import InputError
 from packhouse_workers.sources.arguments import Parameter, method_from_examples, parameters_of
-from packhouse_workers.sources.model import SourceModel
+from packhouse_workers.sources.model import SourceMethod, SourceModel
 
 
 def load_saved_file(config: BuildConfig, path: Path) -> SourceModel:
     kind = model_file_kind(path)
+    if kind == "mlpackage":
+        from packhouse_workers.sources.coreml_package import load_package
+
+        return load_package(path)
     check_expansion(path)
     return _load_export(path) if kind == "export" else _load_script(path, list(config.methods) or ["forward"])
 
@@ -39,28 +43,27 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _load_script(path: Path, names: list[str]) -> SourceModel:
     with _reading(path):
-        module = torch.jit.load(path, map_location="cpu").eval()
-    examples = _traced_inputs(path)
+        module = torch.jit.load(path, map_location="cpu", _restore_shapes=True).eval()
     known = module._c._method_names()
     methods = []
     for name in names:
         if name not in known:
             raise InputError(f"methods.{name}: {path.name} has no such method; {suggestion(name, known)}")
         function = getattr(module, name)
-        methods.append(
-            method_from_examples(name, function, parameters_of(function), examples.get(name, ()), {})
-        )
+        method = method_from_examples(name, function, parameters_of(function), (), {})
+        methods.append(_with_traced_shapes(method, function))
     return SourceModel(module, methods, script=path)
 
 
-def _traced_inputs(path: Path) -> dict[str, Any]:
-    """A traced module keeps the inputs that it was traced with."""
-    try:
-        return dict(
-            torch.jit.load(path, map_location="cpu", _restore_shapes=True)._c._retrieve_traced_inputs()
-        )
-    except RuntimeError:
-        return {}
+def _with_traced_shapes(method: SourceMethod, function: Any) -> SourceMethod:
+    """A traced module remembers the shapes and types that it was traced with."""
+    traced = dict(zip(parameters_of(function), list(function.graph.inputs())[1:], strict=False))
+    kinds = {parameter.name: value.type() for parameter, value in traced.items()}
+    for spec in method.inputs:
+        kind = kinds.get(spec.name)
+        if isinstance(kind, torch.TensorType) and kind.sizes() is not None:
+            spec.shape, spec.dtype = [*kind.sizes()], kind.dtype()  # type: ignore[misc]
+    return method
 
 
 def _load_export(path: Path) -> SourceModel:

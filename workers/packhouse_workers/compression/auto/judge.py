@@ -14,7 +14,8 @@ from packhouse_workers.verify.measure import Measurement
 
 # The chance, by the spread among the calibration samples, that the worst of the others still passes.
 _CONFIDENCE = 0.8
-_LEAST_MARGIN_DB = 0.3
+# Biases were fitted to these very samples, which flatters them the more, the fewer they are.
+_LEAST_MARGIN_DB, _MARGIN_OF_ONE_DB = 0.4, 4.0
 # How much of the error that another gate allows a trial may use.
 _ALLOWANCE = 0.7
 
@@ -59,7 +60,8 @@ def _likely_worst_db(comparison: Comparison, count: int) -> float:
         return math.inf
     deviations = statistics.NormalDist().inv_cdf(_CONFIDENCE ** (1 / max(count, 1)))
     spread = statistics.stdev(scores) if len(scores) > 1 else 0
-    return min(min(scores) - _LEAST_MARGIN_DB, statistics.fmean(scores) - deviations * spread)
+    margin = _LEAST_MARGIN_DB + _MARGIN_OF_ONE_DB / len(scores)
+    return min(min(scores), statistics.fmean(scores) - deviations * spread) - margin
 
 
 def _has_room(result: GateResult, outputs: Sequence[OutputComparison]) -> bool:

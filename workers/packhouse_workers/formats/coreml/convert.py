@@ -1,9 +1,11 @@
 """Converts a capture to a Core ML package."""
 
+from functools import partial
 from typing import Any
 
 import coremltools as ct
 import torch
+from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import Program
 
 from packhouse_shared.config import CoreMLTarget
@@ -15,6 +17,8 @@ from packhouse_workers.compression.auto import Graphs, convert_to_budget
 from packhouse_workers.execution.children import progress
 from packhouse_workers.formats.coreml import features, package
 from packhouse_workers.formats.coreml.compress import CoreMLStorage
+from packhouse_workers.formats.coreml.compress_package import compress_package
+from packhouse_workers.formats.coreml.diagnose import load_in_fp32
 from packhouse_workers.formats.coreml.function import build_function
 from packhouse_workers.formats.coreml.ops import DIALECT
 from packhouse_workers.formats.coreml.precision import choose_fp32
@@ -22,6 +26,7 @@ from packhouse_workers.formats.coreml.scripted import convert_script
 from packhouse_workers.formats.coreml.site import Scope
 from packhouse_workers.formats.protocol import Conversion, Converted
 from packhouse_workers.repairs.boundary import Boundary
+from packhouse_workers.repairs.faults import Diagnosis
 from packhouse_workers.repairs.graph import Graph
 from packhouse_workers.repairs.ledger import Ledger
 from packhouse_workers.repairs.prepare import prepare
@@ -32,6 +37,9 @@ BOUNDARY = Boundary(range(1, 6), lambda dtype: torch.float32 if dtype.is_floatin
 def convert(job: Conversion) -> Converted:
     target = job.target
     assert isinstance(target, CoreMLTarget)
+    package.restart_names()
+    if job.capture.methods[0].route == "package":
+        return compress_package(job, job.capture.folder.package)
     min_os = _min_os(job, target)
     opset = ct.target[min_os.replace("ios", "iOS")]
     ledger = Ledger(target.skip_repairs)
@@ -64,6 +72,8 @@ def _convert_graphs(
     job: Conversion, opset: Any, ledger: Ledger, converted: Converted
 ) -> tuple[Any, list[Method]]:
     prepared = prepare(job.capture, DIALECT, BOUNDARY, ledger)
+    for graph, method in prepared if job.diagnose else ():
+        Diagnosis(job, graph, method, DIALECT, BOUNDARY, ledger).mend(partial(load_in_fp32, opset))
     compressed = compress_graphs(job, prepared, CoreMLStorage(job.target), converted)
 
     program = Program()
@@ -77,7 +87,7 @@ def _convert_graphs(
     program.export_as_multifunction = len(methods) > 1
 
     progress(message="saving")
-    return package.serialize(program, opset, job.path, _classifier(job, methods, converted)), methods
+    return package.serialize(program, opset, job.path, _classifier(job, program, methods, converted)), methods
 
 
 def _function(
@@ -129,7 +139,7 @@ def _min_os(job: Conversion, target: CoreMLTarget) -> str:
     return target.min_os
 
 
-def _classifier(job: Conversion, methods: list[Method], converted: Converted) -> Any:
+def _classifier(job: Conversion, program: Any, methods: list[Method], converted: Converted) -> Any:
     """Adds the label outputs that Vision reads. The scores stay an output too."""
     if not job.config.labels:
         return None
@@ -141,4 +151,8 @@ def _classifier(job: Conversion, methods: list[Method], converted: Converted) ->
             "a Core ML classifier needs one method, one row of scores and distinct labels"
         )
         return None
-    return ct.ClassifierConfig(labels, predicted_probabilities_output=scores.name)
+    # The classifier takes the place of the output that it reads, so it gets a copy.
+    with program.functions["main"] as function:
+        copy = mb.identity(x=function.outputs[0], name=f"{scores.name}_by_label")
+        function.set_outputs([*function.outputs, copy])
+    return ct.ClassifierConfig(labels, predicted_probabilities_output=copy.name)

@@ -7,7 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import coremltools as ct
-from coremltools.converters.mil.converter import ConverterRegistry, mil_convert_to_proto
+from coremltools.converters.mil.converter import (
+    ConverterRegistry,
+    _reset_conversion_state,
+    mil_convert_to_proto,
+)
 
 # Folding, fusing and the choice of precision are done before MIL, so few of the usual hundred passes are left.
 _PASSES = [
@@ -31,6 +35,15 @@ _OWN_FIELDS = {
 
 def weights_folder(path: Path) -> Path:
     return path / "Data" / _DATA / "weights"
+
+
+def read_spec(path: Path) -> Any:
+    return ct.proto.Model_pb2.Model.FromString((path / "Data" / _DATA / "model.mlmodel").read_bytes())
+
+
+def restart_names() -> None:
+    """The builder numbers its operators from where the last program ended, which would show in the bytes."""
+    _reset_conversion_state()
 
 
 def serialize(program: Any, opset: Any, path: Path, classifier: Any = None) -> Any:

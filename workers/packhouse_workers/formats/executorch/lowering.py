@@ -6,6 +6,7 @@ operators that have kernels, so the short route here renames them and runs only 
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPar
 from executorch.exir import EdgeCompileConfig, EdgeProgramManager, to_edge_transform_and_lower
 from executorch.exir.program._program import _generate_edge_program
 from torch.export import ExportedProgram
+from torch.fx import Node
 
 from packhouse_workers.repairs.graph import Graph
 from packhouse_workers.repairs.nodes import value
@@ -62,16 +64,31 @@ def to_edge(graphs: Mapping[str, Graph], constants: dict[str, Any], xnnpack: boo
     with _only_needed_passes():
         if xnnpack:
             programs = {name: _renamed(to_program(graph)) for name, graph in graphs.items()}
-            edge = EdgeProgramManager(programs, constants, _config()).to_backend(XnnpackPartitioner())
+            edge = EdgeProgramManager(programs, constants, _config()).to_backend(_partitioner())
             left = (node.target for name in graphs for node in edge.exported_program(name).graph.nodes)
             if not any(getattr(target, "_op", None) in _DELEGATED_ONLY for target in left):
                 return edge
         return to_edge_transform_and_lower(
             {name: to_program(graph) for name, graph in graphs.items()},
-            partitioner=[XnnpackPartitioner()] if xnnpack else [],
+            partitioner=[_partitioner()] if xnnpack else [],
             constant_methods=constants,
             compile_config=_config(),
         )
+
+
+def keep_portable(node: Node) -> None:
+    # Of a node's metadata, only `custom` outlives decomposition.
+    node.meta["custom"] = {"portable": True}
+
+
+def _partitioner() -> Any:
+    def unless_kept_out(check: Any, node: Node, program: ExportedProgram) -> bool:
+        return "portable" not in node.meta.get("custom", ()) and check(node, program)
+
+    partitioner = XnnpackPartitioner()
+    for config in partitioner.target_partitioner_configs.values():
+        config.check_constraints = partial(unless_kept_out, config.check_constraints)
+    return partitioner
 
 
 def _config() -> EdgeCompileConfig:
@@ -85,6 +102,8 @@ def _renamed(program: ExportedProgram) -> ExportedProgram:
             source, first, second = node.args
             order[first], order[second] = order[second], order[first]
             node.target, node.args = aten.permute.default, (source, order)
+        if node.target is aten.linear.default and node.args[2:] == (None,):
+            node.args = node.args[:2]  # XNNPACK takes any third argument for a bias.
         node.target = _COPYING.get(node.target, node.target)
     program.graph_module.recompile()
     result: ExportedProgram = _generate_edge_program(_config(), program, preserve_ops=_DELEGATED_ONLY)

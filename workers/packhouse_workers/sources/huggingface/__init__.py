@@ -33,7 +33,7 @@ def load_folder(config: BuildConfig, folder: Path) -> SourceModel:
         source.labels = [str(label) for _, label in sorted(model.config.id2label.items())]
     files = sorted(file for file in folder.iterdir() if file.suffix in _ASSET_SUFFIXES)
     source.assets = [file for file in files if not file.name.endswith(".index.json")]
-    source.warnings = warnings
+    source.warnings, source.folder = warnings, folder
     if (folder / "modules.json").exists():
         source.warnings.append(
             "the package gives the transformer's outputs; sentence-transformers' pooling is left to the app"

@@ -1,0 +1,115 @@
+"""Compares `compression: auto` with single schemes on a real model, all verified on the same held-out samples.
+
+    python benchmarks/auto_compression.py sentence-transformers/all-MiniLM-L6-v2
+    python benchmarks/auto_compression.py microsoft/resnet-50 --photos FOLDER [--schemes auto int8 palette6+bias]
+
+Texts are sentences of Python's own documentation; images are seeded crops of the photos in FOLDER. The stages run
+in this process, on one thread. Seconds are CPU time, and include verification and any second attempt.
+"""
+
+import argparse
+import contextlib
+import random
+import re
+import tempfile
+import time
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import torch
+from PIL import Image
+
+import packhouse_workers.formats.coreml.quick_import  # noqa: F401
+from packhouse_shared.config import BuildConfig
+from packhouse_shared.hashing import size_of
+from packhouse_workers.capture.folder import CaptureFolder, CaptureIndex
+from packhouse_workers.capture.stage import capture
+from packhouse_workers.formats import FORMATS
+from packhouse_workers.formats.stage import convert
+from packhouse_workers.sources import hub
+from packhouse_workers.verify.gates import Measured, apply_gates
+from packhouse_workers.verify.stage import verify
+
+SCHEMES = "auto palette4-group16 int4 int4-block16 palette6 palette6-scaled palette6-group16 int8"
+
+
+def write_samples(work: Path, photos: Path | None, count: int) -> str:
+    chance = random.Random(0)
+    if not photos:
+        prose = " ".join(" ".join(topics.values()).split())
+        sentences = sorted(set(re.findall(r"(?<=\. )[A-Z][a-zA-Z, ]{40,400}\.", prose)))
+        (work / "samples.txt").write_text("\n".join(chance.sample(sentences, count)))
+        return "samples.txt"
+    (work / "samples").mkdir()
+    files = sorted(photos.iterdir())
+    for number in range(count):
+        photo = Image.open(files[number % len(files)]).convert("RGB")
+        side = int(min(photo.size) * chance.uniform(0.6, 1))
+        left, top = (chance.randint(0, size - side) for size in photo.size)
+        photo.crop((left, top, left + side, top + side)).save(work / "samples" / f"{number}.bmp")
+    return "samples"
+
+
+def attempt(config: BuildConfig, folder: CaptureFolder, second: bool) -> tuple[bool, list[object]]:
+    (target,) = config.targets
+    with tempfile.TemporaryDirectory() as out:
+        path = Path(out, "Model" + FORMATS[target.format].suffix)
+        converted = convert(config.to_json(), target.name, str(folder.path), str(path), second)
+        measured = Measured(**verify(str(path), target.format, str(folder.path), calibrated=True))
+        size, found = size_of(path), measured.verification
+    passed = all(
+        gate.passed for gate in apply_gates(measured, size, config.gates, folder.read_index().is_classifier)
+    )
+    cosine = min(output.cosine or 0 for output in found.outputs)
+    top = [f"{found.outputs[0].top_agreement(k):.3f}" for k in (1, 5)]
+    tried = [(each["size_bytes"], each["psnr_db"]) for each in converted["details"].get("candidates", [])]
+    return passed, [
+        f"{size / 1e6:.2f}",
+        found.psnr_db,
+        f"{cosine:.4f}",
+        *top,
+        converted["details"]["layers"],
+        tried,
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("--photos", type=Path)
+    parser.add_argument("--samples", type=int, default=64)
+    parser.add_argument("--min-psnr-db", type=float, default=35)
+    parser.add_argument("--format", default="coreml", choices=["coreml", "executorch"])
+    parser.add_argument("--schemes", nargs="+", default=SCHEMES.split())
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as name:
+        work, folder = Path(name), CaptureFolder(Path(name, "capture"))
+        keys = {
+            "name": "model",
+            "source": {"huggingface": options.model},
+            "samples": write_samples(work, options.photos, options.samples),
+            "gates": {"min_psnr_db": options.min_psnr_db},
+        }
+        hub.fetch(options.model, None, work / "model")
+        folder.path.mkdir()
+        start = time.process_time()
+        with contextlib.chdir(folder.path):
+            captured = capture(keys | {"targets": [options.format]}, name, str(work / "model"))
+        folder.index_file.write_text(CaptureIndex(**captured["index"]).model_dump_json())
+        print(f"capture\t{time.process_time() - start:.0f} s")
+
+        print("scheme\tpassed\tseconds\tMB\tPSNR\tcosine\ttop-1\ttop-5\tlayers\ttried")
+        for scheme in options.schemes:
+            compression, _, bias = scheme.partition("+")
+            target = {"format": options.format, "compression": compression, "correct_bias": bool(bias)}
+            config, start = BuildConfig.model_validate(keys | {"targets": [target]}), time.process_time()
+            for second in (False, True)[: 1 + (compression == "auto")]:
+                passed, cells = attempt(config, folder, second)
+                print(scheme, passed, f"{time.process_time() - start:.0f}", *cells, sep="\t", flush=True)
+                if passed:
+                    break
+
+
+if __name__ == "__main__":
+    main()
