@@ -17,6 +17,7 @@ import torch
 
 from packhouse_shared.readers.mil import read_model
 from packhouse_workers.mil import Executor
+from packhouse_workers.mil.hazards import SumWatcher
 
 os.environ |= {"PYMIL_TEST_TARGETS": "mlprogram", "INCLUDE_MIL_FP32_UNIT_TESTS": "1"}
 
@@ -52,7 +53,7 @@ def _predict(model, data, state=None):
     executor = _executor(model)
     function = executor.model.function(model.function_name)
     inputs = {name: torch.from_numpy(np.array(value)) for name, value in data.items()}
-    outputs = executor.run(inputs, function.name, state=state)
+    outputs = executor.run(inputs, function.name, state=state, observer=SumWatcher())
     _running.update(operation.type for operation in function.block.walk())
     return {name: np.atleast_1d(value.numpy()) for name, value in outputs.items()}
 

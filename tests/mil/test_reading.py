@@ -104,7 +104,8 @@ def test_flexible_shapes(tmp_path, section, shape, accepted, refused):
         (text("list<" * 5000, ""), "nested over 32 deep"),
         (text("", "cond() () {" * 5000), "nested over 32 deep"),
         (text("tensor<fp32, [" + "999999999999, " * 9 + "]> y", ""), "too many elements"),
-        (text("", ";" * 500_001), "over 500,000 operations"),
+        (text("", ";" * 200_001), "over 200,000 operations"),
+        (text("", "," * 2_000_001), "over 2,000,000 arguments and values"),
     ],
     ids=lambda value: value[-30:],
 )

@@ -85,7 +85,7 @@ def _window_terms(inputs: Arguments) -> float:
 
 def _products(function: Callable[..., Tensor], other: str) -> Callable[[Arguments], float]:
     def measure(inputs: Arguments) -> float:
-        x, y = inputs["x"], inputs[other]
+        x, y = inputs["x"].float(), inputs[other].float()
         # By Cauchy and Schwarz, no sum of products passes the product of the operands' norms.
         if (
             float(torch.linalg.vector_norm(x) * _largest_norm(y, by_row=function in (linear, conv)))

@@ -30,8 +30,7 @@ from packhouse_shared.readers.mil.program import (
 
 T = TypeVar("T")
 
-MAX_OPERATIONS = 500_000
-
+_LIMITS = ((";", "operations", 200_000), (",", "arguments and values", 2_000_000))
 _TOKEN = re.compile(r'[^\W\d][\w@]*+|[<>\[\](),=;]|"(?:[^"\\\n]|\\.)*+"?|->|//.*|[-+.\d][-+.\w]*+|\S')
 _CONTAINERS = ("list", "tuple", "dict", "state")
 _CLOSERS = {"[": "]", "(": ")", "{": "}"}
@@ -41,8 +40,9 @@ _CUT_SHORT = "the text ends in the middle of the program; it may be cut short"
 
 def parse_text(text: str, name: str) -> Program:
     text = find_program(text, name)
-    if text.count(";") > MAX_OPERATIONS:
-        raise InputError(f"{name}: the program has over {MAX_OPERATIONS:,} operations, which is the limit")
+    for mark, what, limit in _LIMITS:
+        if text.count(mark) > limit:
+            raise InputError(f"{name}: the program has over {limit:,} {what}, which is the limit")
     parser = _Parser(text)
     try:
         return parser.program()
