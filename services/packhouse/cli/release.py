@@ -15,6 +15,7 @@ from packhouse.cli.builds import Server
 from packhouse_shared.errors import InputError, MachineError, PackhouseError, RefusedError
 
 if TYPE_CHECKING:
+    from packhouse.cli.display import Progress
     from packhouse.client.releases import ReleaseClient
     from packhouse.release.file import LoadedRelease
     from packhouse.release.local import Builder
@@ -119,7 +120,7 @@ def _check(release: "LoadedRelease", server: str | None, publish: bool) -> "Outc
 def _progress() -> Iterator["Report"]:
     """The display is set up only once there is something to show."""
     with ExitStack() as stack:
-        displays = []
+        displays: list[Progress] = []
 
         def report(model: str, event: "Event") -> None:
             if not displays:

@@ -117,7 +117,7 @@ class Plan:
         for model in self.models:
             choices = [best_package(offered(model, each.platform), each.build) for each in self.shipped]
             served = {package.target for package, verdict in choices if verdict.loads}
-            earlier = self.facts.last_release and self.facts.last_release.model(model.name)
+            earlier = self.facts.last_release.model(model.name) if self.facts.last_release else None
             for package in model.packages:
                 if package.platforms or package.target in served:
                     yield Shipping(

@@ -15,7 +15,7 @@ def sizes(plan: Plan) -> Iterator[Finding]:
         if item.checks.max_size:
             yield _size("size", size, item.checks.max_size, place)
         if item.checks.max_growth:
-            before = item.before and item.before.size_bytes
+            before = item.before.size_bytes if item.before else None
             yield _growth(plan, "growth", size, before, item.checks.max_growth, place)
 
 

@@ -1,0 +1,176 @@
+"""From a lock to a folder that an app can be built with."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from packhouse.release.fetch import fetch
+from packhouse.release.layout import lay_out, swift
+from packhouse.release.lockfile import read_lock
+from packhouse.release.objects import Objects
+from packhouse.release.verify import verify_files
+from packhouse_shared.errors import InputError, MachineError, RefusedError
+from packhouse_shared.hashing import hash_path
+from tests.release.stand_in import snapshot
+from tests.support.cli import packhouse
+
+BOTH = ("coreml", "executorch")
+
+
+def from_cache(file, partial):
+    shutil.copyfile(Objects().path(file.sha256), partial)
+
+
+def fetched(project, source=from_cache):
+    fetch(lay_out(read_lock(project.lock)[0]), project.folder / "out", source)
+    return snapshot(project.folder / "out")
+
+
+def test_only_what_is_wrong_is_written(project):
+    out, kept = project.folder / "out", project.model("kept", targets=BOTH)
+    project.check(kept, project.model("dropped", targets=BOTH), project.model(targets=BOTH))
+    first, lock = fetched(project), read_lock(project.lock)[0]
+    package = out / "ios/Sources/NotesModels/Models/kept/Model.mlpackage"
+    assert hash_path(package) == lock.model("kept").packages[0].sha256
+    assert b"aten::relu.out" in first["android/operators/executorch/selected_operators.yaml"][0]
+    assert fetched(project) == first
+
+    (package / "stray.bin").write_text("x")
+    (out / "android/build").mkdir()
+    (out / "android/build/theirs.aar").write_text("x")
+    (out / "ios/Package.swift").write_text("edited")
+    with pytest.raises(RefusedError, match=r"changed: ios/Package.swift\nnot in the lock: .*stray.bin$"):
+        verify_files(lock, out)
+
+    project.check(kept, project.model(version=2, targets=BOTH))
+    second = fetched(project)
+    assert "android/build/theirs.aar" in second
+    assert not [path for path in out.rglob("*") if "dropped" in path.name or "stray" in path.name]
+    untouched = {path for path in second if second[path] == first.get(path)}
+    assert {path for path in second if "/kept/" in path or "selected_operators" in path} <= untouched
+    assert not [path for path in untouched if "/sentiment/" in path]
+    packhouse("release", "verify", project.lock, "--unsigned", "--out", out)
+
+
+@pytest.mark.parametrize("fault", [RefusedError, MachineError])
+def test_a_tampered_or_broken_download_leaves_the_earlier_files_whole(project, fault):
+    project.check(project.model(targets=BOTH))
+    before = fetched(project)
+    project.check(project.model(version=2, targets=BOTH))
+    asked = []
+
+    def second_goes_wrong(file, partial):
+        asked.append(partial.exists())
+        from_cache(file, partial)
+        if len(asked) == 2:
+            partial.write_bytes(partial.read_bytes()[:-1] + b"!")
+            if fault is MachineError:
+                raise fault("cut off")
+
+    with pytest.raises(fault):
+        fetched(project, second_goes_wrong)
+    assert snapshot(project.folder / "out") == before
+    assert fetched(project, second_goes_wrong) != before
+    assert asked[2], "what had arrived is still there"
+    verify_files(read_lock(project.lock)[0], project.folder / "out")
+
+
+def test_a_folder_of_somebody_elses_files_is_refused(project):
+    project.check(project.model())
+    (project.folder / "out/ios").mkdir(parents=True)
+    (project.folder / "out/ios/Package.swift").write_text("the app's own")
+    with pytest.raises(InputError, match="choose another --out"):
+        fetched(project)
+    assert [data for data, *_ in snapshot(project.folder / "out").values()] == [b"the app's own"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("coreml/Model.mlpackage/Data", "coreml/Model.mlpackage/../../..", "not a plain relative path"),
+        ("weights.bin", "other.bin", "don't have the package's hash"),
+        ('"name": "sentiment"', '"name": "\\"; System.exit(1); //"', "can't name a file"),
+        ('"app"', '\n<<<<<<< HEAD\n"app"', "merge conflict"),
+        ("{", "", "not a packhouse lock"),
+    ],
+)
+def test_a_damaged_lock_is_refused(project, old, new, words):
+    project.check(project.model(targets=["coreml"]))
+    project.lock.write_text(project.lock.read_text().replace(old, new))
+    with pytest.raises(InputError, match=words):
+        read_lock(project.lock)
+
+
+NAMES = ["class", "all", "3d", "_x", "a-b", "a.b", "AB", "感情", "é+1 x"]
+HOSTILE = '"); System.exit(1); \\(x) $y ${z} \\u0022 🙂.pte'
+
+
+@pytest.fixture
+def hostile(project):
+    """Names hold no quotes, but a lock's file names can."""
+    project.check(*(project.model(name) for name in NAMES), app="1 int.été")
+    lock = read_lock(project.lock)[0]
+    package = lock.models[0].packages[0]
+    package.files = {f"executorch/{HOSTILE}": package.files[package.path]}
+    (package.path,) = package.files
+    return lock, lay_out(lock)
+
+
+def test_names_stay_text_in_swift_and_gradle(hostile):
+    lock, tree = hostile
+    source = tree["ios/Sources/App1IntEteModels/BundledModel.swift"]
+    identifiers = re.findall(r"static let (\S+) = BundledModel\(", source)
+    assert len(set(identifiers)) == len(NAMES) and all(
+        re.fullmatch("[a-z][A-Za-z0-9]*", each) for each in identifiers
+    )
+    literals = re.findall(
+        r'^ +(?:name|file): "((?:[\w .+-]|\\u\{[0-9a-f]+\})*)",?$', source, re.MULTILINE | re.ASCII
+    )
+    values = [re.sub(r"\\u\{(\w+)\}", lambda code: chr(int(code[1], 16)), each) for each in literals]
+    assert values == [text for model in lock.models for text in (model.name, model.packages[0].file_name)]
+    assert swift.literal('"\\(\n') == r'"\u{22}\u{5c}\u{28}\u{a}"'
+    strings = re.findall('"(.*)"', tree["android/build.gradle.kts"])
+    assert strings == ["com.android.library", "packhouse.app1intete_models"]
+
+
+CONTEXT = """
+package android.content;
+import java.io.*;
+public class Context {
+    public File getNoBackupFilesDir() { return new File("device"); }
+    public Context getAssets() { return this; }
+    public InputStream open(String path) throws IOException {
+        return new FileInputStream("android/src/main/assets/" + path);
+    }
+}
+"""
+MAIN = """
+import packhouse.app1intete_models.BundledModel;
+public class Main {
+    public static void main(String[] arguments) throws Exception {
+        for (BundledModel each : BundledModel.values()) {
+            System.out.println(each.modelName + "\\t" + each.fileName + "\\t" + each.file(new android.content.Context()));
+        }
+    }
+}
+"""
+
+
+@pytest.mark.skipif(not shutil.which("javac"), reason="needs a JDK")
+def test_the_android_source_compiles_and_hands_out_the_pinned_bytes(project, hostile, monkeypatch):
+    (lock, tree), out = hostile, project.folder
+    fetch(tree, out, from_cache)
+    (out / "Context.java").write_text(CONTEXT)
+    (out / "Main.java").write_text(MAIN)
+    monkeypatch.setenv("LC_ALL", "C.UTF-8")
+    subprocess.run(
+        ["javac", "-J-XX:TieredStopAtLevel=1", "-d", "classes", *out.rglob("*.java")], cwd=out, check=True
+    )
+    shown = subprocess.check_output(["java", "-cp", "classes", "Main"], cwd=out, encoding="utf-8")
+    rows = [line.split("\t") for line in shown.splitlines()]
+    packages = [(model.name, model.packages[0]) for model in lock.models]
+    assert [(name, file, hash_path(out / path)) for name, file, path in rows] == [
+        (name, package.file_name, package.sha256) for name, package in packages
+    ]
