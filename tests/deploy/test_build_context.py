@@ -1,0 +1,11 @@
+from tests.deploy.files import ROOT, images
+
+
+def test_the_build_context_holds_just_what_is_copied():
+    copied = {
+        source for image in images().values() for text in image.all("COPY") for source in text.split()[:-1]
+    }
+    lines = (ROOT / ".dockerignore").read_text().splitlines()
+    assert "*" in lines
+    assert {line[1:] for line in lines if line.startswith("!")} == copied
+    assert [source for source in copied if not (ROOT / source).exists()] == []
