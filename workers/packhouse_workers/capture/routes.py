@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import traceback
+from contextlib import nullcontext
 from typing import Any, Literal
 
 import torch
@@ -14,6 +15,7 @@ from packhouse_workers.capture.checked_trace import DataEscapesError, check_noth
 from packhouse_workers.capture.flat import FlatMethod
 from packhouse_workers.capture.places import Places
 from packhouse_workers.capture.samples import restoring_buffers
+from packhouse_workers.repairs.exporting import TensorPositions, flexible_recurrence
 from packhouse_workers.sources.model import InputSpec
 from packhouse_workers.tensors import Tensors
 
@@ -83,8 +85,10 @@ def export(
     tensors = tuple(tensor.clone() for tensor in tensors)
     for tensor, axes in zip(tensors, spans, strict=True):
         shapes[tensor] = {axis: Dim.DYNAMIC(min=span.min, max=span.max) for axis, span in axes.items()}
-    program = torch.export.export(module, tensors, dynamic_shapes=shapes if any(spans) else None)  # type: ignore[arg-type]
-    return program.run_decompositions({})
+    with flexible_recurrence() if any(spans) else nullcontext():
+        with TensorPositions():
+            program = torch.export.export(module, tensors, dynamic_shapes=shapes if any(spans) else None)  # type: ignore[arg-type]
+        return program.run_decompositions({})
 
 
 def _check_spans(program: ExportedProgram, inputs: list[InputSpec], spans: list[dict[int, Range]]) -> None:

@@ -1,11 +1,12 @@
 """Computes at build time what doesn't depend on the inputs."""
 
 import torch
-from torch.fx import Node, map_arg
+from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from packhouse_workers.repairs.graph import Graph
-from packhouse_workers.repairs.nodes import arguments, is_static, overloads, value
+from packhouse_workers.repairs.masks import pin_sizes
+from packhouse_workers.repairs.nodes import arguments, evaluate, is_static, overloads, tensors_in, value
 
 aten = torch.ops.aten
 
@@ -18,7 +19,7 @@ _UNINITIALISED = overloads(
 
 
 def fold(graph: Graph, node: Node) -> bool:
-    if not isinstance(node.target, torch._ops.OpOverload) or not is_static(node):
+    if not isinstance(node.target, torch._ops.OpOverload) or not tensors_in(node):
         return False
     if any(source not in graph.constants for source in node.all_input_nodes):
         return False
@@ -26,11 +27,11 @@ def fold(graph: Graph, node: Node) -> bool:
         return False
     if node.target in _BROADCASTS and value(node).numel() > _LARGEST_BROADCAST:
         return False
-    result = node.target(
-        *map_arg(node.args, graph.constants.get), **map_arg(node.kwargs, graph.constants.get)
-    )
+    result = evaluate(node, graph.constants)
     if not all(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(result)):
         return False
+    if not is_static(node):
+        pin_sizes(graph, node, tensors_in(result))
     if node.target in _UNINITIALISED:
         result = torch.zeros_like(result)
     sources = node.all_input_nodes

@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 from packhouse_workers.repairs.nodes import origin, value
 
 aten = torch.ops.aten
-_PLACE_KEYS = ("stack_trace", "nn_module_stack")
+_INHERITED = ("stack_trace", "nn_module_stack", "in_fp32")
 
 
 class Graph:
@@ -29,6 +29,8 @@ class Graph:
         self.ranges = program.range_constraints
         self.constants: dict[Node, torch.Tensor] = {}
         self.inputs: list[Node] = []
+        # What the target did wrong with a call, by the call's signature.
+        self.faults: dict[str, str] = {}
         values = [node.meta.get("val") for node in self.fx.nodes]
         self.fake_mode = detect_fake_mode(values) or FakeTensorMode()
         self.fake_mode.allow_non_fake_inputs = True
@@ -40,11 +42,14 @@ class Graph:
                 self.inputs.append(node)
             else:
                 self.constants[node] = stored[spec.target or ""].detach().contiguous()
+                node.meta["is_constant"] = True
                 if spec.kind == InputKind.PARAMETER:
                     node.meta["weight_name"] = spec.target
                 by_name[spec.target] = node
         written = signature.buffers_to_mutate.values()
         self.state = {by_name[name]: self.constants.pop(by_name[name]) for name in written}
+        for node in self.state:
+            del node.meta["is_constant"]
         self.output = self.fx.output_node()
         kept = (OutputKind.BUFFER_MUTATION, OutputKind.USER_OUTPUT)
         pairs = zip(self.outputs, signature.output_specs, strict=True)
@@ -80,6 +85,7 @@ class Graph:
 
     def add_constant(self, name: str, tensor: torch.Tensor) -> Node:
         node = self.add_placeholder(f"c_{name}", tensor.shape, tensor.dtype)
+        node.meta["is_constant"] = True
         self.constants[node] = tensor.detach().resolve_conj().resolve_neg().contiguous()
         return node
 
@@ -106,7 +112,9 @@ class Graph:
                 else leaf
                 for leaf in leaves
             ]
-            return function(*pytree.tree_unflatten(filled, structure))
+            result = function(*_mutable(pytree.tree_unflatten(filled, structure)))
+            # The making of a named tuple would be traced as an operator.
+            return list(result) if isinstance(result, tuple) else result
 
         def run(callee: Callable[..., Any]) -> GraphModule:
             values = [value(node) for node in sources]
@@ -124,7 +132,7 @@ class Graph:
     def splice(self, traced: GraphModule, sources: list[Node], before: Node) -> tuple[Any, list[Node]]:
         """Copies a trace in. Gives its result, and the operations that were added."""
         copies = dict(zip(traced.graph.find_nodes(op="placeholder"), sources, strict=True))
-        inherited = {key: before.meta[key] for key in _PLACE_KEYS if key in before.meta}
+        inherited = {key: before.meta[key] for key in _INHERITED if key in before.meta}
         inherited["origin"] = origin(before)
         added = []
         for node in traced.graph.nodes:
@@ -147,6 +155,13 @@ class Graph:
             if not node.users and (node.op in ("call_function", "get_attr") or node in self.constants):
                 self.constants.pop(node, None)
                 self.fx.erase_node(node)
+
+
+def _mutable(argument: Any) -> Any:
+    """Some decompositions change the lists that they are given."""
+    if isinstance(argument, list) or type(argument) is tuple:
+        return (list if isinstance(argument, list) else tuple)(map(_mutable, argument))
+    return argument
 
 
 def _mutates(node: Node) -> bool:

@@ -4,12 +4,13 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
-from torch.fx import Node, map_arg
+from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from packhouse_shared.interface import Interface, Method
 from packhouse_shared.manifest import Level
 from packhouse_workers.repairs.graph import Graph
+from packhouse_workers.repairs.nodes import evaluate
 from packhouse_workers.tensors import Tensors
 
 # Adding a score to it can't overflow, and it still swallows any score under 16, as fp32's lowest value does.
@@ -65,9 +66,7 @@ class HalfRuntime:
         }
         for node in graph.operations():
             if node in self.in_fp32:
-                values[node] = node.target(
-                    *map_arg(node.args, values.get), **map_arg(node.kwargs, values.get)
-                )  # type: ignore[operator]
+                values[node] = evaluate(node, values)
             else:
                 values[node] = self.in_half(node, values)
             if self.watcher:
@@ -86,7 +85,7 @@ class HalfRuntime:
 
     def in_half(self, node: Node, values: dict[Node, Any]) -> Any:
         if not computes(node):
-            return node.target(*map_arg(node.args, values.get), **map_arg(node.kwargs, values.get))  # type: ignore[operator]
+            return evaluate(node, values)
 
         def operand(argument: Any) -> Any:
             if isinstance(argument, float):
@@ -104,7 +103,7 @@ class HalfRuntime:
 
 
 def computes(node: Node) -> bool:
-    """False for picking a result, for sizes, and for a cast between floats, which the lowering passes through."""
+    """False for picking a result, for sizes, and for a cast between floats, which the lowering skips."""
     if node.target is torch.ops.aten._to_copy.default:
         return not (node.meta["val"].is_floating_point() and node.args[0].meta["val"].is_floating_point())  # type: ignore[union-attr]
     return isinstance(node.target, torch._ops.OpOverload) and not isinstance(

@@ -2,26 +2,41 @@
 
 import operator
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from packhouse_shared.errors import Cause
 from packhouse_workers.capture.operators import describe_arguments
 from packhouse_workers.capture.places import node_cause
-from packhouse_workers.repairs import pairs, rank
+from packhouse_workers.repairs import masks, pairs, rank, scalars
 from packhouse_workers.repairs.folding import fold, fold_batch_norms, fold_transposed_weights
 from packhouse_workers.repairs.graph import Graph
 from packhouse_workers.repairs.ledger import Ledger
-from packhouse_workers.repairs.nodes import SYMBOLIC, arguments, is_static, origin, tensors_of, value
+from packhouse_workers.repairs.nodes import (
+    SYMBOLIC,
+    arguments,
+    is_static,
+    origin,
+    same_size,
+    signature,
+    spread,
+    tensors_in,
+    tensors_of,
+    value,
+)
 from packhouse_workers.repairs.rewrites import REWRITES, Unsuited
 
 aten = torch.ops.aten
 _DEEPEST = 16
+_POOLS = (aten.max_pool2d.default, aten.max_pool2d_with_indices.default, aten.avg_pool2d.default)
+# PyTorch's own decompositions of these fix the sequence's length, or call oneDNN.
+_RECURRENT = (aten.lstm.input, aten.gru.input, aten.rnn_tanh.input, aten.rnn_relu.input)
 _COPIES = (aten.clone.default, aten.alias.default, aten.detach.default, aten.lift_fresh_copy.default)
 
 # A repair's name (None for another spelling of the same operator), a function, and its arguments.
@@ -35,19 +50,23 @@ class Dialect:
     name: str
     accepts: Callable[[Node], bool]
     max_rank: int
+    # Python's operators that it can't apply to sizes, which are then applied to tensors.
+    lacks_on_sizes: Collection[Any] = ()
 
 
 def legalize(graph: Graph, dialect: Dialect, ledger: Ledger) -> list[Cause]:
     """Gives the operators that are left."""
     graph.sweep()
+    masks.compute_unmasked(graph, ledger)
     pending = graph.operations()[::-1]
     while pending:
         node = pending.pop()
+        node.meta["needs_tensor"] = node.target in dialect.lacks_on_sizes
         if node._erased or _is_bookkeeping(node):
             continue
         if node.target in _COPIES:
             graph.substitute(node, node.args[0])
-        elif _folded(graph, node, dialect, ledger) or _is_settled(node, dialect):
+        elif _folded(graph, node, ledger) or _is_settled(graph, node, dialect):
             continue
         elif (added := _rewrite(graph, node, dialect, ledger)) is not None:
             pending += added[::-1]
@@ -56,64 +75,93 @@ def legalize(graph: Graph, dialect: Dialect, ledger: Ledger) -> list[Cause]:
     graph.sweep()
     fold_batch_norms(graph)
     fold_transposed_weights(graph)
-    return [
-        _cause(graph, node, dialect, ledger) for node in graph.operations() if node.meta.get("unsupported")
-    ]
+    return [_cause(graph, node, dialect, ledger) for node in graph.operations() if _is_left(node, dialect)]
+
+
+def _is_left(node: Node, dialect: Dialect) -> bool:
+    """Has no rewrite, or should have dropped out and did not."""
+    if node.meta.get("unsupported"):
+        return True
+    needing = [user for user in node.users if not user.meta.get("unsupported") and not _is_size(user)]
+    is_scaffold = pairs.is_pair(node) or node.target is aten.reshape.default
+    return is_scaffold and bool(needing) and not _are_plain(tensors_in(node), dialect)
+
+
+def _are_plain(tensors: list[torch.Tensor], dialect: Dialect) -> bool:
+    return all(not tensor.is_complex() and tensor.dim() <= dialect.max_rank for tensor in tensors)
+
+
+def _is_size(node: Node) -> bool:
+    return isinstance(value(node), (*SYMBOLIC, int, float))
 
 
 def _is_bookkeeping(node: Node) -> bool:
     """Picks one of several results, or computes a size from the inputs' sizes."""
     if node.target is aten.sym_size.int and pairs.is_pair(node.args[0]):
         node.update_arg(0, node.args[0].args[0])  # type: ignore[union-attr]
-    is_size = isinstance(value(node), (*SYMBOLIC, int)) and not isinstance(node.target, torch._ops.OpOverload)
-    return is_size or node.target in (operator.getitem, aten.sym_size.int, aten.sym_numel.default)
+    if _is_size(node) and not isinstance(node.target, torch._ops.OpOverload):
+        return True
+    return node.target in (operator.getitem, aten.sym_size.int, aten.sym_numel.default, *scalars.READS)
 
 
-def _folded(graph: Graph, node: Node, dialect: Dialect, ledger: Ledger) -> bool:
+def _folded(graph: Graph, node: Node, ledger: Ledger) -> bool:
     name, is_original = origin(node), "origin" not in node.meta
     # What another repair added is part of that repair.
-    if (is_original and not ledger.allows("fold-constants")) or not fold(graph, node):
+    if is_original and not ledger.allows("fold-constants"):
         return False
-    if is_original:
+    is_folded = fold(graph, node)
+    if (is_folded or masks.resolve_constant_masks(graph, node)) and is_original:
         ledger.note("fold-constants", name)
-    return True
+    return is_folded
 
 
-def _is_settled(node: Node, dialect: Dialect) -> bool:
+def _is_settled(graph: Graph, node: Node, dialect: Dialect) -> bool:
+    if any(map(scalars.is_read, node.all_input_nodes)) or (graph.faults and signature(node) in graph.faults):
+        return False
+    if node.target in _POOLS:
+        # XNNPACK's partitioner reads these without looking for defaults.
+        x, kernel, stride, padding, *rest = arguments(node)
+        node.args = (x, *(spread(each, 2) for each in (kernel, stride or kernel, padding)), *rest)
+        node.kwargs = {}
+    if node.target is aten.cat.default:
+        parts = [part for part in arguments(node)[0] if not same_size(value(part).numel(), 0)]
+        node.update_arg(0, parts or node.args[0])
     if node.target is aten.reshape.default and not value(node).is_complex():
         # A tensor of too high a rank then lives only between two reshapes, and drops out.
         source: Any = node.args[0]
         if source.target is aten.reshape.default:
             node.update_arg(0, source.args[0])
         return True
-    if pairs.is_pair(node):
-        return True
-    tensors = tensors_of(node)
-    is_plain = all(not tensor.is_complex() and tensor.dim() <= dialect.max_rank for tensor in tensors)
-    return is_plain and not node.meta.get("faulty") and dialect.accepts(node)
+    return pairs.is_pair(node) or (_are_plain(tensors_of(node), dialect) and dialect.accepts(node))
 
 
 def _candidates(graph: Graph, node: Node, dialect: Dialect) -> Iterator[Candidate]:
     target: Any = node.target
     tensors = tensors_of(node)
-    if any(tensor.is_complex() for tensor in tensors):
+    if any(map(scalars.is_read, node.all_input_nodes)):
+        yield from scalars.candidates(graph, node)
+    elif any(tensor.is_complex() for tensor in tensors):
         yield from pairs.candidates(graph, node)
+        for name, function in REWRITES.get(target, ()):
+            if name in (None, "rewrite-indexing"):
+                yield name, function, arguments(node)
     else:
         if any(tensor.dim() > dialect.max_rank for tensor in tensors):
             yield from rank.candidates(node, dialect.max_rank)
         for name, function in REWRITES.get(target, ()):
             yield name, function, arguments(node)
-    if isinstance(target, torch._ops.OpOverload):
+    if isinstance(target, torch._ops.OpOverload) and target not in _RECURRENT:
         given = (node.args, node.kwargs)
         if target._can_decompose():
-            name = "unroll-recurrent" if target._opname.startswith(("lstm", "gru", "rnn_")) else None
-            yield name, lambda args, kwargs: target.decompose(*args, **kwargs), given
+            yield None, lambda args, kwargs: target.decompose(*args, **kwargs), given
         if target in decomposition_table:
             yield "decompose", lambda args, kwargs: decomposition_table[target](*args, **kwargs), given
 
 
 def _rewrite(graph: Graph, node: Node, dialect: Dialect, ledger: Ledger) -> list[Node] | None:
-    depth = node.meta.get("depth", 0)
+    depth, is_faulty = node.meta.get("depth", 0), graph.faults and signature(node) in graph.faults
+    if is_faulty and not ledger.allows("avoid-faults"):
+        return None
     for name, function, given in _candidates(graph, node, dialect) if depth < _DEEPEST else ():
         if name and not ledger.allows(name):
             continue
@@ -126,13 +174,15 @@ def _rewrite(graph: Graph, node: Node, dialect: Dialect, ledger: Ledger) -> list
         except Exception:
             traceback.print_exc()
             continue
-        if _changes_nothing(node, traced.graph):
+        if _changes_nothing(node, traced.graph) or (is_faulty and _is_respelled(node, traced.graph)):
             continue
         result, added = graph.splice(traced, sources, node)
         for each in added:
             each.meta["depth"] = depth + 1
         if name:
             ledger.note(name, origin(node))
+        if is_faulty:
+            ledger.note("avoid-faults", origin(node))
         graph.substitute(
             node,
             result[0] if isinstance(value(node), torch.Tensor) and not isinstance(result, Node) else result,
@@ -143,21 +193,35 @@ def _rewrite(graph: Graph, node: Node, dialect: Dialect, ledger: Ledger) -> list
 
 def _changes_nothing(node: Node, traced: torch.fx.Graph) -> bool:
     same = (each for each in traced.nodes if each.target is node.target and each.all_input_nodes)
-    return any(describe_arguments(each) == describe_arguments(node) for each in same)
+    return any(signature(each) == signature(node) for each in same)
+
+
+def _is_respelled(node: Node, traced: torch.fx.Graph) -> bool:
+    """As the primitive that would be rewritten back into it."""
+    return any(str(each.target).startswith(f"prims.{node.target._opname}.") for each in traced.nodes)  # type: ignore[union-attr]
 
 
 def _cause(graph: Graph, node: Node, dialect: Dialect, ledger: Ledger) -> Cause:
     candidates = _candidates(graph, node, dialect)
-    skipped = [name for name, _, _ in candidates if name and not ledger.allows(name)]
+    names = [
+        "avoid-faults" if signature(node) in graph.faults else None,
+        *(name for name, _, _ in candidates),
+    ]
+    is_masked = any(has_free_unbacked_symbols(tensor.shape) for tensor in tensors_of(node))
+    skipped = [name for name in (*names, "unmask" if is_masked else None) if name and not ledger.allows(name)]
     tags = getattr(node.target, "tags", ())
     if skipped:
         hint = f"take {skipped[0]} out of skip_repairs"
+    elif signature(node) in graph.faults and any(x.dtype == torch.int64 for x in tensors_in(node)):
+        hint = "keep integers within 32 bits, or write this step with other operators"
     elif torch.Tag.nondeterministic_seeded in tags:
         hint = "random numbers can't be verified; make them an input of the model"
-    elif torch.Tag.dynamic_output_shape in tags or torch.Tag.data_dependent_output in tags:
+    elif is_masked or any(map(scalars.is_read, node.all_input_nodes)):
         hint = "keep shapes independent of the values: mask with torch.where, or use topk"
     elif not is_static(node.all_input_nodes):
         hint = "give the inputs fixed shapes, or write this step with simpler operators"
     else:
         hint = "write this step with simpler operators, or move it out of the model into the app"
+    if fault := graph.faults.get(signature(node)):
+        return node_cause(node, f"in {dialect.name}, {signature(node)} {fault}", hint)
     return node_cause(node, f"no operator or repair for {node.target}({describe_arguments(node)})", hint)

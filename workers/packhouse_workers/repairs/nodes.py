@@ -1,10 +1,14 @@
 """Questions about one node of a graph."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Node, map_arg
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
+
+from packhouse_workers.capture.operators import describe
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -38,15 +42,34 @@ def arguments(node: Node) -> list[Any]:
     return [*node.args, *(node.kwargs.get(each.name, each.default_value) for each in rest)]
 
 
+def evaluate(node: Node, values: Mapping[Node, Any]) -> Any:
+    args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+    return node.target(*args, **kwargs)  # type: ignore[operator]
+
+
 def origin(node: Node) -> str:
     """The operator of the captured model that the node stands for."""
     return str(node.meta.get("origin", node.target))
 
 
+def signature(node: Node) -> str:
+    """The same for calls that differ only in their tensors' values."""
+    return f"{node.target}({describe(arguments(node))[1:-1]})"
+
+
+def spread(option: Sequence[int], rank: int) -> list[int]:
+    """A layer's option for each axis, where one may stand for all."""
+    return list(option) * rank if len(option) == 1 else list(option)
+
+
+def largest_size(size: Any) -> int:
+    if isinstance(size, torch.SymInt):
+        return int(min(size.node.shape_env.bound_sympy(size.node.expr).upper, 2**31 - 1))
+    return int(size)
+
+
 def same_size(first: Any, second: Any) -> bool:
     """Known to be equal for every input size. Asking with == would fix a flexible size."""
-    from torch.fx.experimental.symbolic_shapes import statically_known_true
-
     return bool(statically_known_true(first == second))
 
 

@@ -1,6 +1,7 @@
 """Complex tensors as two real ones.
 
-Each complex result is rebuilt as `aten.complex(real, imaginary)`. Its users read the two parts, so it drops out.
+Each complex result is rebuilt as `aten.complex(real, imaginary)`.
+Its users read the two parts, so it drops out.
 """
 
 from collections.abc import Callable, Iterator
@@ -65,7 +66,7 @@ def _parts(graph: Graph, user: Node, node: Node) -> Any:
     return node
 
 
-def _split(z: Any) -> Pair:
+def _split(z: Any) -> Any:
     if isinstance(z, Pair):
         return z
     return Pair(z, torch.zeros_like(z)) if isinstance(z, Tensor) else Pair(z.real, z.imag)
@@ -140,6 +141,16 @@ def _sign(z: Pair) -> Pair:
     return _divide(z, torch.where(size == 0, 1, size))
 
 
+def _tanh(z: Pair) -> Pair:
+    real, imaginary = z.real.tanh(), z.imag.tan()
+    return _divide(Pair(real, imaginary), Pair(torch.ones_like(real), real * imaginary))
+
+
+def _equal(a: Any, b: Any) -> Tensor:
+    a, b = _split(a), _split(b)
+    return torch.logical_and(a.real == b.real, a.imag == b.imag)
+
+
 def _cast(z: Any, dtype: torch.dtype | None, *_: Any) -> Any:
     return _split(z) if dtype is None or dtype.is_complex else z.real.to(dtype)
 
@@ -157,10 +168,11 @@ def _zeros_like(z: Any, dtype: torch.dtype | None, *_: Any) -> Any:
 
 _FILLS = [aten.constant_pad_nd.default]
 _LINEAR = overloads(
-    *_FILLS, aten.reshape, aten.permute, aten.transpose.int, aten.t, aten.unsqueeze, aten.squeeze, aten.expand,
-    aten.slice.Tensor, aten.select.int, aten.cat, aten.stack, aten.flip, aten.roll, aten.repeat, aten.neg,
-    aten.index.Tensor, aten.index_select, aten.gather, aten.index_put, aten.slice_scatter, aten.select_scatter,
-    aten.where.self, aten.sum, aten.mean, aten.cumsum, aten.diagonal, aten.unfold, aten.zeros, aten.new_zeros,
+    *_FILLS, aten.reshape, aten.permute, aten.transpose.int, aten.t, aten.unsqueeze, aten.squeeze,
+    aten.expand, aten.slice.Tensor, aten.select.int, aten.cat, aten.stack, aten.flip, aten.roll, aten.repeat,
+    aten.neg, aten.index.Tensor, aten.index_select, aten.gather, aten.index_put, aten.slice_scatter,
+    aten.select_scatter, aten.where.self, aten.sum, aten.mean, aten.cumsum, aten.diagonal, aten.unfold,
+    aten.tril, aten.triu, aten.zeros, aten.new_zeros,
 )  # fmt: skip
 _PRODUCTS = overloads(aten.mul, aten.mm, aten.bmm, aten.matmul, aten.dot)
 _RULES: dict[Any, Callable[..., Any]] = {
@@ -173,6 +185,12 @@ _RULES: dict[Any, Callable[..., Any]] = {
     aten.sgn.default: _sign,
     aten.polar.default: _polar,
     aten.exp.default: lambda z: _polar(z.real.exp(), z.imag),
+    aten.sin.default: lambda z: Pair(z.real.sin() * z.imag.cosh(), z.real.cos() * z.imag.sinh()),
+    aten.cos.default: lambda z: Pair(z.real.cos() * z.imag.cosh(), -z.real.sin() * z.imag.sinh()),
+    aten.tanh.default: _tanh,
+    aten.full.default: lambda shape, fill, *_: Pair(*(torch.full(shape, part) for part in _split(fill))),
+    **dict.fromkeys([aten.eq.Tensor, aten.eq.Scalar], _equal),
+    **dict.fromkeys([aten.ne.Tensor, aten.ne.Scalar], lambda a, b: ~_equal(a, b)),
     aten.log.default: lambda z: Pair(_abs(z).log(), _angle(z)),
     aten.sqrt.default: lambda z: _power(z, 0.5),
     aten.pow.Tensor_Scalar: _power,

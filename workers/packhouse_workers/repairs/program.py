@@ -20,6 +20,10 @@ from packhouse_workers.repairs.graph import Graph
 def to_program(graph: Graph) -> ExportedProgram:
     """The program has a copy of the nodes, and shares the weights."""
     graph.sweep()
+    for node in graph.operations():
+        # XNNPACK takes an absent bias that is spelled out for a tensor.
+        if node.target is torch.ops.aten.linear.default and node.args[2:] == (None,):
+            node.args = node.args[:2]
     stored = graph.constants | graph.state
     placeholders = [*stored, *graph.inputs]
     for node in reversed(placeholders):

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from packhouse_workers.repairs.nodes import arguments, overloads, same_size
+from packhouse_workers.repairs.rewrites import Unsuited
 
 aten = torch.ops.aten
 
@@ -102,9 +103,34 @@ def _pointwise(operator: Any, max_rank: int, args: Any, kwargs: Any) -> Tensor:
     return result
 
 
-def _one_axis(operator: Any, max_rank: int, x: Tensor, axis: int, *rest: Any) -> Tensor:
-    positional = sum(not each.kwarg_only for each in operator._schema.arguments[2:])
-    return _along(x, axis, lambda merged: operator(merged, 1, *rest[:positional]))
+def _one_axis(operator: Any, max_rank: int, *given: Any) -> Any:
+    """Any operator with a `dim`, whose other tensors are either lists of places or as wide as the first."""
+    named = dict(zip((each.name for each in operator._schema.arguments), given, strict=True))
+    x, axis = given[0], named["dim"]
+    if axis is None:
+        raise Unsuited
+    axis %= x.dim()
+
+    def merged(each: Any) -> Any:
+        if not isinstance(each, Tensor) or each.dim() != x.dim():
+            return each
+        if not all(same_size(each.shape[other], size) for other, size in enumerate(x.shape) if other != axis):
+            raise Unsuited
+        return _around(each, axis)
+
+    def restored(result: Tensor) -> Tensor:
+        return result.reshape(*x.shape[:axis], *result.shape[1:-1], *x.shape[axis + 1 :])
+
+    result = operator(**{name: merged(each) for name, each in named.items()} | {"dim": 1})
+    return restored(result) if isinstance(result, Tensor) else [restored(each) for each in result]
+
+
+def _layer_norm(operator: Any, max_rank: int, x: Tensor, shape: Sequence[int], *rest: Any) -> list[Tensor]:
+    return [operator(x.reshape(-1, *shape), shape, *rest)[0].reshape(x.shape)]
+
+
+def _full(_: Any, max_rank: int, shape: Sequence[int], fill: Any, dtype: Any, *rest: Any) -> Tensor:
+    return torch.full([math.prod(shape)], fill, dtype=dtype).reshape(shape)
 
 
 def _reduce(
@@ -144,7 +170,9 @@ def _repeat(_: Any, max_rank: int, x: Tensor, repeats: Sequence[int]) -> Tensor:
 
 
 _SAME_ELEMENTS = overloads(aten.unsqueeze, aten.squeeze)
-_RULES: dict[Any, Callable[..., Tensor]] = {
+_RULES: dict[Any, Callable[..., Any]] = {
+    aten.native_layer_norm.default: _layer_norm,
+    aten.full.default: _full,
     aten.permute.default: _permute,
     aten.transpose.int: _transpose,
     aten.expand.default: _expand,
@@ -155,6 +183,16 @@ _RULES: dict[Any, Callable[..., Tensor]] = {
     **dict.fromkeys([aten.sum.dim_IntList, aten.mean.dim, aten.amax.default, aten.amin.default], _reduce),
     **dict.fromkeys(
         [aten.slice.Tensor, aten.select.int, aten.index_select.default, aten.cumsum.default], _one_axis
+    ),
+    **dict.fromkeys(
+        [
+            aten.topk.default,
+            aten.prod.dim_int,
+            aten.gather.default,
+            aten.scatter.src,
+            aten.scatter_add.default,
+        ],
+        _one_axis,
     ),
     **dict.fromkeys(
         [aten._softmax.default, aten._log_softmax.default, aten.argmax.default, aten.argmin.default],

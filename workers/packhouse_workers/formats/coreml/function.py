@@ -9,19 +9,44 @@ from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import Function, Var, get_new_symbol, types
 from torch.fx import Node
 
-from packhouse_shared.errors import Cause, RefusedError
+from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import Method
 from packhouse_workers.capture.places import node_cause, summary
-from packhouse_workers.formats.coreml.ops import LOWERINGS
+from packhouse_workers.formats.coreml.ops import DIALECT, LOWERINGS
 from packhouse_workers.formats.coreml.site import Scope, Site, cast
 from packhouse_workers.repairs.graph import Graph
-from packhouse_workers.repairs.nodes import arguments, tensors_in, value
+from packhouse_workers.repairs.legalize import legalize
+from packhouse_workers.repairs.nodes import arguments, overloads, signature, tensors_in, value
 
+aten = torch.ops.aten
+_MAY_OVERFLOW = overloads(aten.add, aten.sub, aten.mul, aten.neg, aten.pow, aten.bitwise_not, aten._to_copy)
+_ATTEMPTS = 3
 _FEATURE_KINDS = {"float32": "fp32", "int32": "int32"}
 _TYPES = {"fp16": types.fp16, "fp32": types.fp32, "int32": types.int32, "bool": types.bool}
 
 
 def build_function(scope: Scope, method: Method, state_names: list[str], opset: Any) -> Function:
+    """An operator that MIL turns down, as an older opset may, is rewritten and the function built again."""
+    graph = scope.graph
+    for _ in range(_ATTEMPTS):
+        function, rejected = _build(scope, method, state_names, opset)
+        if not rejected:
+            return function
+        graph.faults |= {signature(node): reason for node, reason in rejected.items()}
+        for node in scope.in_fp32:
+            node.meta["in_fp32"] = True
+        if causes := legalize(graph, DIALECT, scope.ledger):
+            break
+        in_fp32 = {node for node in graph.operations() if node.meta.get("in_fp32")}
+        scope = Scope(graph, scope.ledger, in_fp32, scope.compressed)
+    hint = "raise min_os, fix the inputs' shapes, or write this step with simpler operators"
+    causes = causes or [node_cause(node, f"{node.target} {why}", hint) for node, why in rejected.items()]
+    raise RefusedError("Core ML can't run this model", causes)
+
+
+def _build(
+    scope: Scope, method: Method, state_names: list[str], opset: Any
+) -> tuple[Function, dict[Node, str]]:
     graph = scope.graph
     inputs = [port.feature for port in method.inputs if port.feature]
     symbols: dict[Any, Any] = {}
@@ -48,24 +73,21 @@ def build_function(scope: Scope, method: Method, state_names: list[str], opset: 
             node: _read_state(state, graph.state[node])
             for node, state in zip(graph.state, states, strict=True)
         }
-        causes = []
+        rejected = {}
         for node in _needed(graph):
             try:
                 scope.values[node] = _lower(Site(scope, node), shape_of)
-            except (
-                RefusedError,
-                ValueError,
-                TypeError,
-                AssertionError,
-                NotImplementedError,
-                IndexError,
-            ) as error:
+            except MemoryError:
+                raise
+            except Exception as error:
                 traceback.print_exc()
-                causes.append(_cause(node, error))
+                rejected[node] = (
+                    f"is rejected: {error if isinstance(error, RefusedError) else summary(error)}"
+                )
                 # A stand-in lets the rest of the graph show its problems too.
                 scope.values[node] = _stand_in(Site(scope, node), shape_of)
-        if causes:
-            raise RefusedError("Core ML can't run this model", causes)
+        if rejected:
+            return function, rejected
         end = Site(scope, graph.output)
         for state, initial, update in zip(states, graph.state.values(), graph.outputs, strict=False):
             _write_state(state, initial, end(update, "fp16"))
@@ -76,7 +98,7 @@ def build_function(scope: Scope, method: Method, state_names: list[str], opset: 
                 if port.feature
             ]
         )
-    return function
+    return function, {}
 
 
 def _needed(graph: Graph) -> list[Node]:
@@ -98,7 +120,16 @@ def _lower(at: Site, shape_of: Any) -> Any:
         [result] if isinstance(result, Var) else result, tensors_in(node), strict=False
     ):
         _check_shape(variable, shape_of(tensor))
-    return result
+    return _wrapped(result, value(node).dtype) if node.target in _MAY_OVERFLOW else result
+
+
+def _wrapped(variable: Var, dtype: torch.dtype) -> Var:
+    """Narrow integers are held as int32, which doesn't wrap around where they do."""
+    if dtype not in (torch.uint8, torch.int8, torch.int16):
+        return variable
+    limits = torch.iinfo(dtype)
+    turns = mb.floor_div(x=mb.sub(x=variable, y=limits.min), y=2**limits.bits)
+    return mb.sub(x=variable, y=mb.mul(x=turns, y=2**limits.bits))
 
 
 def _check_shape(variable: Var, shape: list[Any]) -> None:
@@ -122,13 +153,6 @@ def _stand_in(at: Site, shape_of: Any) -> Any:
         variable._sym_type, variable._sym_val = types.tensor(variable.dtype, shape_of(tensor)), None
         variables.append(variable)
     return variables[0] if isinstance(value(at.node), torch.Tensor) else variables
-
-
-def _cause(node: Node, error: Exception) -> Cause:
-    message = str(error) if isinstance(error, RefusedError) else summary(error)
-    return node_cause(
-        node, message, "raise min_os, fix the inputs' shapes, or write this step with simpler operators"
-    )
 
 
 # Core ML starts every state at zero, so it holds the difference from the model's initial value.

@@ -1,5 +1,6 @@
 """Converts a capture to an ExecuTorch program."""
 
+import dataclasses
 import traceback
 from typing import Any
 
@@ -16,9 +17,11 @@ from packhouse_workers.compression.apply import compress_graphs
 from packhouse_workers.compression.auto import Graphs, convert_to_budget
 from packhouse_workers.execution.children import progress
 from packhouse_workers.formats.executorch.compress import ExecuTorchStorage, write_weights
+from packhouse_workers.formats.executorch.diagnose import mend
 from packhouse_workers.formats.executorch.dialect import BOUNDARY, DIALECT
 from packhouse_workers.formats.executorch.lowering import to_edge
 from packhouse_workers.formats.protocol import OPERATOR_LIST, Conversion, Converted
+from packhouse_workers.repairs.faults import Diagnosis
 from packhouse_workers.repairs.graph import Graph
 from packhouse_workers.repairs.ledger import Ledger
 from packhouse_workers.repairs.prepare import prepare
@@ -55,6 +58,8 @@ def _search_subject(job: Conversion, target: ExecuTorchTarget) -> Graphs:
 def _for_cpu(job: Conversion, target: ExecuTorchTarget) -> tuple[Any, Converted]:
     ledger = Ledger(target.skip_repairs)
     prepared = prepare(job.capture, DIALECT, BOUNDARY, ledger)
+    for graph, method in prepared if job.diagnose else ():
+        mend(Diagnosis(job, graph, method, DIALECT, BOUNDARY, ledger), _lower, target.backend)
     storage = ExecuTorchStorage(target.backend)
     converted = Converted()
     for (graph, _), weights in zip(prepared, compress_graphs(job, prepared, storage, converted), strict=True):
@@ -67,6 +72,8 @@ def _for_cpu(job: Conversion, target: ExecuTorchTarget) -> tuple[Any, Converted]
         raise
     except Exception as error:
         traceback.print_exc()
+        if not job.diagnose:
+            return _for_cpu(dataclasses.replace(job, diagnose=True), target)
         hint = "try `backend: portable`; --verbose shows the whole error"
         raise RefusedError("ExecuTorch can't lower this model", [Cause(summary(error), hint=hint)]) from None
     converted.repairs = ledger.repairs()

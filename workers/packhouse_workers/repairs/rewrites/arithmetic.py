@@ -1,13 +1,13 @@
 """Rare functions and reductions, in forms that stay within fp16's range where they can."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from packhouse_workers.repairs.rewrites.registry import Unsuited, family, require_static
+from packhouse_workers.repairs.rewrites.registry import Unsuited, family
 
 aten = torch.ops.aten
 rewrites = family("rewrite-arithmetic")
@@ -36,14 +36,9 @@ rewrites(aten.all.dim, aten.all.dims)(
 rewrites(aten._log_softmax.default)(
     lambda x, axis, _: (x - x.amax(axis, True)) - (x - x.amax(axis, True)).exp().sum(axis, True).log()
 )
-rewrites(aten.sort.default)(lambda x, axis, descending: x.topk(x.shape[axis], axis, descending))
-rewrites(aten.sort.stable)(lambda x, stable, axis, descending: x.topk(x.shape[axis], axis, descending))
-rewrites(aten.kthvalue.default)(lambda x, k, axis, keep: _ranked(x, k, axis, keep))
-rewrites(aten.median.dim)(lambda x, axis, keep: _ranked(x, (x.shape[axis] + 1) // 2, axis, keep))
-rewrites(aten.median.default)(lambda x: x.reshape(-1).median(0).values)
-rewrites(aten.cumprod.default)(lambda x, axis, dtype: _scan(x.to(dtype or x.dtype), axis, torch.mul))
-rewrites(aten.logcumsumexp.default)(lambda x, axis: _scan(x, axis, torch.logaddexp))
-rewrites(aten.bucketize.Tensor)(lambda x, edges, int32, right: searchsorted(edges, x, int32, right))
+rewrites(aten.fmax.default)(lambda x, y: torch.where((x > y) | (y != y), x, y))
+rewrites(aten.fmin.default)(lambda x, y: torch.where((x < y) | (y != y), x, y))
+rewrites(aten.remainder.Scalar_Tensor)(lambda x, divisor: torch.full((), x) % divisor)
 
 
 @rewrites(aten.hypot.default)
@@ -105,48 +100,6 @@ def var_mean(
 
 
 rewrites(aten.var.correction)(lambda *given: var_mean(*given)[0])
-
-
-@rewrites(aten.searchsorted.Tensor)
-def searchsorted(
-    edges: Tensor, x: Tensor, int32: bool, right: bool, side: str | None = None, order: Any = None
-) -> Tensor:
-    if order is not None:
-        raise Unsuited
-    edges = edges if edges.dim() == 1 else edges.unsqueeze(-2)
-    passed = x[..., None] >= edges if right or side == "right" else x[..., None] > edges
-    return passed.sum(-1).to(torch.int32 if int32 else torch.int64)
-
-
-def _ranked(x: Tensor, k: int, axis: int, keep: bool) -> list[Tensor]:
-    last = [part.narrow(axis, k - 1, 1) for part in x.topk(k, axis, largest=False)]
-    return last if keep else [part.squeeze(axis) for part in last]
-
-
-def _doublings(length: int) -> list[int]:
-    require_static(length)
-    return [2**power for power in range((length - 1).bit_length())]
-
-
-def _scan(x: Tensor, axis: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """A running reduction in log2(length) steps."""
-    length = x.shape[axis]
-    for step in _doublings(length):
-        joined = combine(x.narrow(axis, step, length - step), x.narrow(axis, 0, length - step))
-        x = torch.cat([x.narrow(axis, 0, step), joined], axis)
-    return x
-
-
-def _running_extreme(
-    x: Tensor, axis: int, better: Callable[[Tensor, Tensor], Tensor]
-) -> tuple[Tensor, Tensor]:
-    values = _scan(x, axis, better)
-    places = torch.arange(x.shape[axis]).reshape(-1, *[1] * (x.dim() - 1 - axis % x.dim()))
-    return values, _scan(torch.where(x == values, places, 0), axis, torch.maximum)
-
-
-rewrites(aten.cummax.default)(lambda x, axis: _running_extreme(x, axis, torch.maximum))
-rewrites(aten.cummin.default)(lambda x, axis: _running_extreme(x, axis, torch.minimum))
 
 
 @family("inline-branches")(torch.ops.higher_order.cond)

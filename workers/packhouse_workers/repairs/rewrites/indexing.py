@@ -1,4 +1,4 @@
-"""Indexing, assignment and windows, as `index_select` and `scatter` on few axes."""
+"""Indexing, windows and padding, as `index_select` on few axes."""
 
 import math
 from collections.abc import Sequence
@@ -57,29 +57,7 @@ def roll(x: Tensor, shifts: Sequence[int], axes: Sequence[int]) -> Tensor:
     return x.clone()
 
 
-@rewrites(aten.slice_scatter.default)
-def slice_scatter(
-    x: Tensor, update: Tensor, axis: int, start: int | None, end: int | None, step: int
-) -> Tensor:
-    update, length = update.to(x.dtype), x.shape[axis]
-    if step == 1:
-        parts = [aten.slice(x, axis, 0, start or 0), update]
-        parts += [] if end is None or same_size(end, 2**63 - 1) else [aten.slice(x, axis, end)]
-        return torch.cat([part for part in parts if not same_size(part.shape[axis], 0)], axis)
-    sources = torch.arange(length)
-    require_static(length)
-    sources = aten.slice_scatter(sources, torch.arange(update.shape[axis]) + length, 0, start, end, step)
-    return torch.cat([x, update], axis).index_select(axis, sources)
-
-
-@rewrites(aten.select_scatter.default)
-def select_scatter(x: Tensor, update: Tensor, axis: int, place: int) -> Tensor:
-    return slice_scatter(
-        x, update.unsqueeze(axis), axis, place, None if same_size(place, -1) else place + 1, 1
-    )
-
-
-class _Indexed:
+class Indexed:
     """Advanced indexing as a choice of rows: the indexed axes go first and merge, and so do the others."""
 
     def __init__(self, x: Tensor, indices: Sequence[Tensor | None]) -> None:
@@ -105,33 +83,12 @@ class _Indexed:
 
 @rewrites(aten.index.Tensor)
 def index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
-    view = _Indexed(x, indices)
+    view = Indexed(x, indices)
     picked = view.rows.index_select(0, view.chosen.reshape(-1))
     return picked.reshape((*view.chosen.shape, *view.others)).movedim(view.front, view.placed)
 
 
-@rewrites(aten.index_put.default)
-def index_put(x: Tensor, indices: Sequence[Tensor | None], update: Tensor, accumulate: bool) -> Tensor:
-    update = update.to(x.dtype)
-    *skipped, mask = indices
-    if mask is not None and mask.dtype == torch.bool and all(each is None for each in skipped):
-        trailing = x.dim() - len(skipped) - mask.dim()
-        if not same_size(update.numel(), 1) and update.dim() > trailing:
-            raise Unsuited
-        return torch.where(
-            mask.reshape(*mask.shape, *[1] * trailing), x + update if accumulate else update, x
-        )
-    view = _Indexed(x, indices)
-    first = view.placed[0] if view.placed else 0
-    shape = (*view.others[:first], *view.chosen.shape, *view.others[first:])
-    update = update.reshape(update.shape[max(update.dim() - len(shape), 0) :]).expand(shape)
-    update = update.movedim(view.placed, view.front).reshape(view.chosen.numel(), -1)
-    places = view.chosen.reshape(-1, 1).expand(update.shape)
-    rows = view.rows.scatter_add(0, places, update) if accumulate else view.rows.scatter(0, places, update)
-    return rows.reshape(view.moved.shape).permute([view.order.index(axis) for axis in range(x.dim())])
-
-
-def _cropped(x: Tensor, like: Tensor, skipped_axis: int | None = None) -> Tensor:
+def cropped(x: Tensor, like: Tensor, skipped_axis: int | None = None) -> Tensor:
     for axis, size in enumerate(like.shape):
         if axis != skipped_axis and not same_size(size, x.shape[axis]):
             x = x.narrow(axis, 0, size)
@@ -140,50 +97,7 @@ def _cropped(x: Tensor, like: Tensor, skipped_axis: int | None = None) -> Tensor
 
 @rewrites(aten.gather.default)
 def gather(x: Tensor, axis: int, places: Tensor, *_: Any) -> Tensor:
-    return _cropped(x, places, axis % x.dim()).gather(axis, places)
-
-
-@rewrites(aten.scatter.value)
-def scatter_value(x: Tensor, axis: int, places: Tensor, fill: float) -> Tensor:
-    return x.scatter(axis, places, torch.full(places.shape, fill, dtype=x.dtype))
-
-
-def _scatter_part(operator: Any, x: Tensor, axis: int, places: Tensor, update: Tensor) -> Tensor:
-    """Where the index is smaller than the other operands."""
-    part = operator(_cropped(x, places, axis % x.dim()), axis, places, _cropped(update, places))
-    for each in range(x.dim()):
-        if not same_size(part.shape[each], x.shape[each]):
-            part = aten.slice_scatter(_cropped(x, part, each), part, each, 0, part.shape[each])
-    result: Tensor = part
-    return result
-
-
-for _operator in (aten.scatter.src, aten.scatter_add.default):
-    rewrites(_operator)(partial(_scatter_part, _operator))
-
-
-def _neutral(reduction: str, dtype: torch.dtype) -> float:
-    largest = math.inf if dtype.is_floating_point else min(torch.iinfo(dtype).max, 2**31 - 1)
-    return {"amax": -largest, "amin": largest, "prod": 1}.get(reduction, 0)
-
-
-@rewrites(aten.scatter_reduce.two)
-def scatter_reduce(
-    x: Tensor, axis: int, places: Tensor, update: Tensor, reduction: str, with_self: bool
-) -> Tensor:
-    axis, update, neutral = axis % x.dim(), _cropped(update, places), _neutral(reduction, x.dtype)
-    if not with_self and reduction != "mean":
-        return x.scatter(axis, places, neutral).scatter_reduce(axis, places, update, reduction)
-    if reduction == "sum":
-        return x.scatter_add(axis, places, update)
-    if reduction == "mean":
-        counts = torch.full_like(x, with_self).scatter_add(axis, places, torch.ones_like(update))
-        total = x.scatter_reduce(axis, places, update, "sum", include_self=with_self)
-        return torch.div(total, counts.clamp(min=1), rounding_mode=None if x.is_floating_point() else "floor")
-    slots = torch.arange(x.shape[axis]).reshape(-1, *[1] * (x.dim() - axis))
-    spread = torch.where(places.unsqueeze(axis) == slots, update.unsqueeze(axis), neutral)
-    result: Tensor = getattr(torch, reduction)(torch.cat([x.unsqueeze(axis + 1), spread], axis + 1), axis + 1)
-    return result
+    return cropped(x, places, axis % x.dim()).gather(axis, places)
 
 
 def _padded_by_gather(mode: str, x: Tensor, amounts: Sequence[int]) -> Tensor:

@@ -1,16 +1,16 @@
-"""Attention, norms, pooling and convolution, from the layers that every target has."""
+"""Attention, norms and convolution, from the layers that every target has."""
 
-import itertools
 import math
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from packhouse_workers.repairs.rewrites.registry import Unsuited, family, require_static
+from packhouse_workers.repairs.nodes import spread
+from packhouse_workers.repairs.rewrites.registry import Unsuited, family
 
 aten = torch.ops.aten
 rewrites = family("rewrite-layers")
@@ -64,67 +64,6 @@ def instance_norm(
     return group_norm(x, x.shape[1], gain, shift, rest[1], False)
 
 
-def _spread(option: Sequence[int], rank: int) -> list[int]:
-    return list(option) * rank if len(option) == 1 else list(option)
-
-
-def _max_pool(
-    rank: int, x: Tensor, kernel: Sequence[int], stride: Sequence[int], padding: Sequence[int],
-    dilation: Sequence[int], ceil: bool,
-) -> tuple[Tensor, Tensor]:  # fmt: skip
-    """The largest of one strided slice for each place in the kernel, and where it was."""
-    kernel, stride, padding, dilation = (
-        _spread(each, rank) for each in (kernel, stride or kernel, padding, dilation)
-    )
-    require_static(x.shape[-rank:])
-    pool = getattr(aten, f"max_pool{rank}d_with_indices")
-    sizes = pool(x, kernel, stride, padding, dilation, ceil)[0].shape[-rank:]
-    margins = [
-        side
-        for pad, step in zip(padding[::-1], stride[::-1], strict=True)
-        for side in (pad, pad + step * ceil)
-    ]
-
-    def windows(source: Tensor, fill: float) -> Tensor:
-        source = functional.pad(source, margins, value=fill) if any(margins) else source
-        slices = [
-            [slice(tap * gap, tap * gap + (size - 1) * step + 1, step) for tap in range(taps)]
-            for taps, gap, size, step in zip(kernel, dilation, sizes, stride, strict=True)
-        ]
-        return torch.stack([source[..., *part].flatten(-rank) for part in itertools.product(*slices)], -1)
-
-    values = windows(x, -math.inf)
-    places = windows(torch.arange(math.prod(x.shape[-rank:])).reshape(x.shape[-rank:]), 0)
-    best = values.argmax(-1) + torch.arange(len(places)) * places.shape[-1]
-    return values.amax(-1).unflatten(-1, sizes), places.reshape(-1)[best].unflatten(-1, sizes)
-
-
-rewrites(aten.max_pool2d_with_indices.default)(partial(_max_pool, 2))
-rewrites(aten.max_pool3d_with_indices.default)(partial(_max_pool, 3))
-
-
-@rewrites(aten.max_unpool2d.default, aten.max_unpool3d.default)
-def max_unpool(x: Tensor, places: Tensor, size: Sequence[int], *_: Any) -> Tensor:
-    values, places = x.flatten(-len(size)), places.flatten(-len(size))
-    blank = torch.zeros(*values.shape[:-1], math.prod(size), dtype=x.dtype)
-    return blank.scatter(-1, places, values).unflatten(-1, size)
-
-
-@rewrites(aten.avg_pool3d.default)
-def avg_pool3d(
-    x: Tensor, kernel: Sequence[int], stride: Sequence[int], padding: Sequence[int], ceil: bool, with_padding: bool,
-    divisor: int | None,
-) -> Tensor:  # fmt: skip
-    kernel, stride, padding = (_spread(each, 3) for each in (kernel, stride or kernel, padding))
-    planes = functional.avg_pool2d(
-        x.flatten(0, -3), kernel[1:], stride[1:], padding[1:], ceil, with_padding, divisor
-    )
-    columns = planes.reshape(-1, x.shape[-3], planes.shape[-2] * planes.shape[-1])
-    depth = [(kernel[0], 1), (stride[0], 1), (padding[0], 0)]
-    pooled = functional.avg_pool2d(columns, *depth, ceil, with_padding, divisor and 1)  # type: ignore[arg-type]
-    return pooled.reshape(*x.shape[:-3], -1, *planes.shape[-2:])
-
-
 @rewrites(aten.convolution.default)
 def convolution_3d(
     x: Tensor, weight: Tensor, bias: Tensor | None, stride: Sequence[int], padding: Sequence[int],
@@ -133,14 +72,14 @@ def convolution_3d(
     """A sum of 2-D convolutions, one for each depth of the kernel."""
     if x.dim() != 5:
         raise Unsuited
-    stride, padding, dilation, extra = (_spread(each, 3) for each in (stride, padding, dilation, extra))
+    stride, padding, dilation, extra = (spread(each, 3) for each in (stride, padding, dilation, extra))
     reach = (weight.shape[2] - 1) * dilation[0]
     margin, step = (padding[0], padding[0]), stride[0]
     planes = x.transpose(1, 2)
     if transposed:
         # Along the depth, that is a plain convolution of the spread-out input with the flipped kernel.
-        spread = functional.pad(planes.flatten(2).unsqueeze(2), (0, 0, 0, step - 1))
-        planes = spread.reshape(x.shape[0], -1, *planes.shape[2:])
+        apart = functional.pad(planes.flatten(2).unsqueeze(2), (0, 0, 0, step - 1))
+        planes = apart.reshape(x.shape[0], -1, *planes.shape[2:])
         margin, step = (reach - padding[0], reach - padding[0] + extra[0] - (step - 1)), 1
         weight = weight.flip(2)
     planes = functional.pad(planes, (0, 0, 0, 0, 0, 0, *margin))

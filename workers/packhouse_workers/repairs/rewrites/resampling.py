@@ -59,26 +59,35 @@ for _rank, _operators in {
         rewrites(_operator)(partial(_separable, _operator, _rank))
 
 
-def _coordinate(grid: Tensor, size: int, padding: int, align_corners: bool) -> Tensor:
-    """From [-1, 1] to an index. Padding 0 is zeros, 1 the border, and 2 a reflection."""
+def _taps(grid: Tensor, size: int, mode: int, padding: int, align_corners: bool) -> list[tuple[Tensor, Any]]:
+    """The indices and weights along one axis. Padding 0 is zeros, 1 the border, and 2 a reflection."""
     low, span = (0.0, size - 1) if align_corners else (-0.5, size)
+
+    def inside(place: Tensor) -> Tensor:
+        if padding == 2 and span:
+            place = span - ((place - low) % (2 * span) - span).abs() + low
+        return place.clamp(0, size - 1) if padding else place
+
     place = (grid + 1) * (span / 2) + low
-    if padding == 2 and span:
-        place = span - ((place - low) % (2 * span) - span).abs() + low
-    return place.clamp(0, size - 1) if padding else place
+    if mode == 1:
+        return [(inside(place).round(), 1)]
+    place = place if mode else inside(place)
+    below = place.floor()
+    past = place - below
+    if mode == 0:
+        return [(below, 1 - past), (below + 1, past)]
+    near = [(1.25 * t - 2.25) * t * t + 1 for t in (past, 1 - past)]
+    far = [-0.75 * t * (1 - t) * (1 - t) for t in (past, 1 - past)]
+    return [(inside(below + step), weight) for step, weight in enumerate([far[0], *near, far[1]], -1)]
 
 
 @rewrites(aten.grid_sampler.default, aten.grid_sampler_2d.default, aten.grid_sampler_3d.default)
 def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
-    """Mode 0 is linear and 1 nearest."""
-    if mode > 1:
-        raise Unsuited
+    """Mode 0 is linear, 1 nearest and 2 cubic."""
     sizes, points = x.shape[2:], grid.reshape(grid.shape[0], 1, -1, grid.shape[-1])
     neighbours = []
     for axis, size in enumerate(sizes):
-        place = _coordinate(points[..., -1 - axis], size, padding, align_corners)
-        below = place.floor()
-        taps = [(place.round(), 1)] if mode else [(below, below + 1 - place), (below + 1, place - below)]
+        taps = _taps(points[..., -1 - axis], size, mode, padding, align_corners)
         stride = math.prod(sizes[axis + 1 :])
         neighbours.append(
             [
@@ -86,7 +95,7 @@ def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners:
                 for tap, weight in taps
             ]
         )
-    terms = []
+    terms: list[Tensor] = []
     for corner in itertools.product(*neighbours):
         offsets, weights = zip(*corner, strict=True)
         places = reduce(torch.add, offsets).expand(-1, x.shape[1], -1)

@@ -44,12 +44,19 @@ rewrites(aten.masked_fill.Tensor)(lambda x, mask, fill: torch.where(mask, fill.t
 rewrites(aten.sum.default)(lambda x, dtype: x.reshape(-1).sum(0, dtype=dtype))
 rewrites(aten.mean.default)(lambda x, dtype: x.reshape(-1).mean(0, dtype=dtype))
 rewrites(aten.prod.default)(lambda x, dtype: x.reshape(-1).prod(0, dtype=dtype))
+rewrites(aten._softmax.default)(lambda x, axis, _: x.reshape(x.shape or (1,)).softmax(axis).reshape(x.shape))
 rewrites(aten.max.default)(lambda x: x.reshape(-1).amax(0))
 rewrites(aten.min.default)(lambda x: x.reshape(-1).amin(0))
 rewrites(aten.max.dim)(lambda x, axis, keep: (x.amax(axis, keep), x.argmax(axis, keep)))
 rewrites(aten.min.dim)(lambda x, axis, keep: (x.amin(axis, keep), x.argmin(axis, keep)))
 rewrites(aten.clamp_min.default, aten.clamp_min.Tensor)(lambda x, low: x.clamp(min=low))
 rewrites(aten.clamp_max.default, aten.clamp_max.Tensor)(lambda x, high: x.clamp(max=high))
+rewrites(aten.aminmax.default)(
+    lambda x, axis, keep: [each(() if axis is None else axis, keep) for each in (x.amin, x.amax)]
+)
+rewrites(aten.masked_select.default)(
+    lambda x, mask: aten.index(torch.broadcast_tensors(x, mask)[0], [torch.broadcast_tensors(x, mask)[1]])
+)
 rewrites(aten._unsafe_index.Tensor)(lambda x, indices: aten.index(x, indices))
 rewrites(aten._unsafe_index_put.default)(lambda *given: aten.index_put(*given))
 
@@ -70,6 +77,13 @@ def dropout(x: Tensor, share: float, training: bool) -> Tensor:
     if training and share:
         raise Unsuited
     return x.clone()
+
+
+@rewrites(aten.rrelu.default)
+def rrelu(x: Tensor, low: float, high: float, training: bool, _: Any) -> Tensor:
+    if training:
+        raise Unsuited
+    return torch.nn.functional.leaky_relu(x, (low + high) / 2)
 
 
 @rewrites(aten.native_batch_norm.default, aten._native_batch_norm_legit.default)
@@ -97,22 +111,12 @@ rewrites(prims.sum.default)(lambda x, axes, *_: x.sum(axes))
 rewrites(prims.amax.default)(lambda x, axes, *_: x.amax(axes))
 rewrites(prims.amin.default)(lambda x, axes, *_: x.amin(axes))
 rewrites(prims.var.default)(lambda x, axes, correction, *_: x.var(axes, correction=correction))
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "div",
-    "pow",
-    "neg",
-    "abs",
-    "sqrt",
-    "rsqrt",
-    "exp",
-    "log",
-    "where",
-    "reshape",
-    "cat",
-):
+rewrites(prims.prod.default)(
+    lambda x, axes, *_: x.movedim(axes, list(range(len(axes)))).flatten(0, len(axes) - 1).prod(0)
+)
+_SAME_NAMES = """add sub mul div pow neg abs sqrt rsqrt exp log where reshape cat round floor ceil sign signbit
+    maximum minimum eq ne lt le gt ge reciprocal sin cos tanh erf log1p expm1"""
+for _name in _SAME_NAMES.split():
     rewrites(getattr(prims, _name).default)(getattr(torch, _name))
 
 

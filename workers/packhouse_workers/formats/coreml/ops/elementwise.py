@@ -9,9 +9,10 @@ from coremltools.converters.mil.mil import Var
 from torch.fx import Node
 
 from packhouse_workers.formats.coreml.ops.registry import lowers
+from packhouse_workers.formats.coreml.ops.shapes import expand
 from packhouse_workers.formats.coreml.site import Site, cast
 from packhouse_workers.repairs.half import computes
-from packhouse_workers.repairs.nodes import value
+from packhouse_workers.repairs.nodes import same_size, value
 
 aten = torch.ops.aten
 
@@ -99,7 +100,8 @@ def _compare(name: str, at: Site, x: Any, y: Any) -> Var:
 
 
 for _short, _name in {
-    "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal",
+    "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater",
+    "ge": "greater_equal",
 }.items():  # fmt: skip
     lowers(getattr(aten, _short).Tensor, getattr(aten, _short).Scalar)(partial(_compare, _name))
 
@@ -124,7 +126,14 @@ lowers(aten.logical_not.default)(lambda at, x: mb.logical_not(x=_truth(at, x)))
 lowers(aten.bitwise_not.default)(
     lambda at, x: mb.logical_not(x=at(x)) if _are_bools(value(x)) else mb.sub(x=at(-1), y=at(x))
 )
-lowers(aten.where.self)(lambda at, chosen, x, y: mb.select(cond=at(chosen, "bool"), a=at(x), b=at(y)))
+
+
+@lowers(aten.where.self)
+def where(at: Site, chosen: Node, x: Node, y: Node) -> Var:
+    # MIL takes the result's shape from the two choices alone.
+    shape = torch.broadcast_shapes(value(x).shape, value(y).shape)
+    is_full = len(shape) == at.result.dim() and all(map(same_size, shape, at.result.shape))
+    return mb.select(cond=at(chosen, "bool"), a=at(x) if is_full else expand(at, x), b=at(y))
 
 
 @lowers(aten.clamp.default, aten.clamp.Tensor, aten.hardtanh.default)

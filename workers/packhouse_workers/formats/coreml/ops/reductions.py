@@ -47,11 +47,17 @@ def _place_of(name: str, at: Site, x: Node, axis: int | None, keep: bool) -> Var
     return mb.expand_dims(x=place, axes=list(range(value(x).dim()))) if keep else place
 
 
+def _has_axes(x: torch.Tensor, *_: Any) -> bool:
+    return x.dim() > 0
+
+
 lowers(aten.argmax.default)(partial(_place_of, "reduce_argmax"))
 lowers(aten.argmin.default)(partial(_place_of, "reduce_argmin"))
-lowers(aten.cumsum.default)(lambda at, x, axis, _: mb.cumsum(x=at(x), axis=axis))
-lowers(aten._softmax.default)(lambda at, x, axis, _: mb.softmax(x=at(x), axis=axis))
-lowers(aten.topk.default)(
+lowers(aten.cumsum.default, when=_has_axes)(
+    lambda at, x, axis, _: mb.cumsum(x=at(x), axis=axis % value(x).dim())
+)
+lowers(aten._softmax.default, when=_has_axes)(lambda at, x, axis, _: mb.softmax(x=at(x), axis=axis))
+lowers(aten.topk.default, constants=(1,))(
     lambda at, x, count, axis, largest, _: mb.topk(
         x=at.numeric(x), k=at.size(count), axis=axis, ascending=not largest
     )

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from torch.fx import Node
+from torch.fx.node import map_aggregate
+from torch.utils import _pytree as pytree
 
 from packhouse_workers.repairs.nodes import arguments, value
 
@@ -16,23 +18,29 @@ class Lowering:
     emit: Callable[..., Any]
     # Takes the same arguments, with fake tensors for nodes: whether MIL's operator covers them.
     when: Callable[..., Any] | None
+    # The places of the arguments that MIL takes only as constants.
+    constants: tuple[int, ...]
 
 
 LOWERINGS: dict[Any, Lowering] = {}
 
 
-def lowers(*operators: Any, when: Callable[..., Any] | None = None) -> Callable[[Function], Function]:
+def lowers(
+    *operators: Any, when: Callable[..., Any] | None = None, constants: tuple[int, ...] = ()
+) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        LOWERINGS.update(dict.fromkeys(operators, Lowering(function, when)))
+        LOWERINGS.update(dict.fromkeys(operators, Lowering(function, when, constants)))
         return function
 
     return register
 
 
 def accepts(node: Node) -> bool:
-    from torch.fx.node import map_aggregate
-
     lowering = LOWERINGS.get(node.target)
-    if lowering is None or lowering.when is None:
-        return lowering is not None
-    return bool(lowering.when(*map_aggregate(arguments(node), value)))
+    if lowering is None:
+        return False
+    given = arguments(node)
+    fixed = pytree.tree_leaves([given[place] for place in lowering.constants])
+    if any(isinstance(each, Node) and not each.meta.get("is_constant") for each in fixed):
+        return False
+    return lowering.when is None or bool(lowering.when(*map_aggregate(given, value)))

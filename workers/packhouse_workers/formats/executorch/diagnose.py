@@ -1,0 +1,84 @@
+"""Mends a program that won't lower, load or run, or that gives a wrong result."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torch.fx import Node
+
+from packhouse_shared.interface import Method
+from packhouse_workers.formats.executorch.lowering import keep_portable
+from packhouse_workers.formats.executorch.run import load as load_saved
+from packhouse_workers.formats.protocol import Runtime
+from packhouse_workers.repairs.calls import Call
+from packhouse_workers.repairs.faults import Diagnosis
+from packhouse_workers.repairs.graph import Graph
+from packhouse_workers.repairs.nodes import origin, signature
+
+# Takes the methods, the backend and the metadata.
+Lower = Callable[[list[tuple[Graph, Method]], str, dict[str, str]], Any]
+# Each trial lowers the whole model.
+_MOST_TRIALS = 24
+
+
+def mend(diagnosis: Diagnosis, lower: Lower, backend: str) -> None:
+    load = partial(_load, lower, backend)
+    if backend != "xnnpack" or not diagnosis.ledger.allows("keep-portable"):
+        diagnosis.mend(load)
+        return
+
+    def avoid(calls: list[Call]) -> list[Call]:
+        still = diagnosis.faults(partial(_load_without, lambda node: True, lower), calls)
+        mended = {signature(call.node) for call in calls} - set(still)
+        _keep_portable(diagnosis, (n for n in diagnosis.graph.operations() if signature(n) in mended))
+        return [call for call in calls if signature(call.node) in still]
+
+    diagnosis.mend(load, avoid)
+    if diagnosis.samples and not diagnosis.passes(load):
+        _mend_combinations(diagnosis, lower)
+
+
+def _mend_combinations(diagnosis: Diagnosis, lower: Lower) -> None:
+    """XNNPACK also goes wrong where it fuses operators, or changes the layout between them."""
+    nodes = diagnosis.graph.operations()
+    trials = 0
+
+    def passes_without(signatures: list[str]) -> bool:
+        nonlocal trials
+        trials += 1
+        return diagnosis.passes(partial(_load_without, lambda node: signature(node) in signatures, lower))
+
+    suspects = list(dict.fromkeys(map(signature, nodes)))
+    if not passes_without(suspects):
+        return
+    # The last of the shortest run of suspects that mends it is needed; the search goes on among the others.
+    needed: list[str] = []
+    while trials < _MOST_TRIALS and suspects:
+        low, high = 0, len(suspects)
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (low, middle) if passes_without(needed + suspects[:middle]) else (middle, high)
+        needed.append(suspects[high - 1])
+        suspects = [] if passes_without(needed) else suspects[: high - 1]
+    _keep_portable(diagnosis, (node for node in nodes if signature(node) in needed + suspects))
+
+
+def _keep_portable(diagnosis: Diagnosis, nodes: Iterable[Node]) -> None:
+    for node in nodes:
+        keep_portable(node)
+        diagnosis.ledger.note("keep-portable", origin(node))
+
+
+def _load(lower: Lower, backend: str, graph: Graph, method: Method, folder: Path) -> Runtime:
+    with (folder / "trial.pte").open("wb") as file:
+        lower([(graph, method)], backend, {}).write_to_file(file)
+    return load_saved(folder / "trial.pte")
+
+
+def _load_without(
+    is_kept_out: Callable[[Node], bool], lower: Lower, graph: Graph, method: Method, folder: Path
+) -> Runtime:
+    for node in filter(is_kept_out, graph.operations()):
+        keep_portable(node)
+    return _load(lower, "xnnpack", graph, method, folder)
