@@ -77,8 +77,14 @@ def test_damage_gives_a_case_or_a_message(start, length, inserted):
 def test_values():
     text = "( (T([0,2],torch.float32,(0,1)), -inf, 1e-05, -1, [None, True], torch.strided, 'cuda',), {} )"
     assert parse_arguments(text).positional == (
-        TensorSpec((0, 2), "float32", (0, 1)), -math.inf, 1e-05, -1, [None, True], Constant("strided"), "cuda",
-    )  # fmt: skip
+        TensorSpec((0, 2), "float32", (0, 1)),
+        -math.inf,
+        1e-05,
+        -1,
+        [None, True],
+        Constant("strided"),
+        "cuda",
+    )
 
 
 def _delimited(rows, header=("operator", "model", "args"), **options):

@@ -4,7 +4,7 @@ import math
 import statistics
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packhouse_shared.bench.results import MAX_SAMPLES, Measurement, Method
 from packhouse_shared.bench.sampling import CONTENDED, estimate
@@ -51,12 +51,11 @@ class Probe:
 
 
 class Sampler:
-    def __init__(self, clock: Clock, precision: float, effort: Effort | None = None) -> None:
+    def __init__(self, clock: Clock, precision: float, effort: Effort) -> None:
         self._clock, self._precision = clock, precision
         # An interval half as wide takes four times the samples.
-        self._effort = effort or Effort(
-            most_seconds=Effort.most_seconds * max(1, Method.precision / precision) ** 2
-        )
+        longer = max(1, Method.precision / precision) ** 2
+        self._effort = replace(effort, most_seconds=effort.most_seconds * longer)
         self.probe = Probe() if clock.on_host else None
 
     def measure(self, call: Action, restore: Action | None, first_call_seconds: float) -> Measurement:

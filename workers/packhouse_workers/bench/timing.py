@@ -14,7 +14,7 @@ from packhouse_shared.bench.work import count_flops
 from packhouse_workers.bench import devices
 from packhouse_workers.bench.inputs import Call, distinct_bytes
 from packhouse_workers.bench.operators import resolve
-from packhouse_workers.bench.sampler import Sampler
+from packhouse_workers.bench.sampler import Effort, Sampler
 
 _META = torch.device("meta")
 
@@ -40,7 +40,9 @@ class Timer:
         self.description = devices.describe(self._device)
         self._memory = memory_bytes or self.description.memory_bytes
         self.clock = devices.make_clock(self._device, cold=method.cache == "cold")
-        self.sampler = Sampler(self.clock, method.precision)
+        # Emptying a processor's cache takes tens of milliseconds for each call.
+        effort = Effort(most_seconds=0.5) if method.cache == "cold" and self.clock.on_host else Effort()
+        self.sampler = Sampler(self.clock, method.precision, effort)
 
     def run(self, name: str, args: str, timed: bool = True) -> Measurement:
         """Whatever the case does wrong is in the result."""
