@@ -31,6 +31,7 @@ PACKAGES = {
     "helm": ("kubernetes-helm", None),
     "docker-compose": ("docker-compose", None),
     "actionlint": ("actionlint", None),
+    "chromium": (None, "chromium"),
 }
 IS_ROOT = os.geteuid() == 0
 # SeaweedFS also listens this far above each port that it is given.
@@ -49,7 +50,8 @@ def missing():
 
 
 def install():
-    if missing() and shutil.which("micromamba"):
+    conda = [PACKAGES[program][0] for program in missing() if PACKAGES[program][0]]
+    if conda and shutil.which("micromamba"):
         prefix = TOOLS / "servers"
         verb = "install" if (prefix / "conda-meta").is_dir() else "create"
         options = [
@@ -63,12 +65,13 @@ def install():
             "-c",
             "conda-forge",
         ]
-        subprocess.run(["micromamba", verb, *options, *(PACKAGES[program][0] for program in missing())])
+        subprocess.run(["micromamba", verb, *options, *conda])
     debian = [PACKAGES[program][1] for program in missing() if PACKAGES[program][1]]
     if debian and IS_ROOT and shutil.which("apt-get"):
         subprocess.run(["apt-get", "update", "-q"])
         subprocess.run(
-            ["apt-get", "install", "-qy", *debian], env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+            ["apt-get", "install", "-qy", "--no-install-recommends", *debian],
+            env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"},
         )
     if missing():
         sys.exit(f"can't install {', '.join(missing())}; put them or micromamba on PATH")

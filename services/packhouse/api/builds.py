@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from packhouse.api.auth import Builder, Reader, require
 from packhouse.api.blobs import DOWNLOAD, DOWNLOAD_HEADERS, download
-from packhouse.api.service import TheService
+from packhouse.api.service import Service, TheService
 from packhouse_shared import rest
 from packhouse_shared.config import parse_submitted
 from packhouse_shared.config.targets import MANIFEST_FILE
@@ -18,6 +18,7 @@ from packhouse_shared.records import builds
 from packhouse_shared.records.access import Caller, Scope
 from packhouse_shared.records.queue import CAPTURE_QUEUE
 from packhouse_shared.records.submission import Request as BuildRequest
+from packhouse_shared.records.submission import Submitted
 from packhouse_shared.store import Key
 
 router = APIRouter(prefix="/v1/builds", tags=["builds"])
@@ -56,18 +57,23 @@ async def submit_build(
     # As in a config file, `1.10` means the text as typed.
     as_typed: Any = json.loads(await request.body(), parse_float=str)["config"]
     config = parse_submitted(as_typed, submission.files)
-    if config.source.runs_code:
+    wanted = BuildRequest(caller.project, config, submission.files, submission.priority, idempotency_key)
+    submitted = await accept(service, caller, wanted)
+    build = submitted.build
+    return _reply(build, 201 if submitted.new else 200, Location=f"{router.prefix}/{build.id}")
+
+
+async def accept(service: Service, caller: Caller, wanted: BuildRequest) -> Submitted:
+    if wanted.config.source.runs_code:
         require(caller, Scope.RUN_CODE, "a `python` or `file` source can run code, so it")
-    if submission.priority is rest.Priority.RELEASE:
+    if wanted.priority is rest.Priority.RELEASE:
         require(caller, Scope.RELEASE, "the release priority")
-    submitted = await service.intake.record(
-        BuildRequest(caller.project, config, submission.files, submission.priority, idempotency_key)
-    )
+    submitted = await service.intake.record(wanted)
     build = submitted.build
     if submitted.new:
         service.dispatcher.wake([CAPTURE_QUEUE])
         log.info("build accepted", build_id=build.id, project=build.project, name=build.name, token=caller.id)
-    return _reply(build, 201 if submitted.new else 200, Location=f"{router.prefix}/{build.id}")
+    return submitted
 
 
 @router.get("")

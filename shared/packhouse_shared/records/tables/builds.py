@@ -45,7 +45,8 @@ builds = Table(
     Column("error", JSON(none_as_null=True)),
     Column("manifest", Text),
     UniqueConstraint("project", "active_key"),
-    Index(None, "project", "id"),
+    # It holds all that a search reads, as the rows are large.
+    Index(None, "project", "id", "status", "name", "version"),
     Index(None, "project", "status", "id"),
     Index(None, "project", "name", "id"),
 )
