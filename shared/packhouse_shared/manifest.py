@@ -93,6 +93,16 @@ class Verification(BaseModel):
     outputs: list[OutputComparison] = []
 
 
+class Contents(BaseModel):
+    """As `packhouse inspect` reads them from the saved bytes."""
+
+    weight_bytes: int
+    weight_bytes_by_type: dict[str, int] = {}
+    # The number of calls of each operator: in the runtime itself, and inside each backend.
+    operators: dict[str, int] = {}
+    delegated: dict[str, dict[str, int]] = {}
+
+
 class Package(BaseModel):
     target: str
     format: str
@@ -108,6 +118,7 @@ class Package(BaseModel):
     operators: list[str] = []
     backends: list[str] = []
     operator_list: str | None = None
+    contents: Contents | None = None
     # Facts of one format, such as Core ML's `min_os`.
     details: dict[str, Any] = {}
     # The hash of each file that travels with the package, by its path.

@@ -10,6 +10,7 @@ from packhouse_workers.compression.activations import quantize_activations
 from packhouse_workers.compression.bias import BiasCorrection
 from packhouse_workers.compression.calibration import Calibration
 from packhouse_workers.compression.overrides import check_overrides, overridden
+from packhouse_workers.compression.record import outstanding_weights
 from packhouse_workers.compression.storage import Storage
 from packhouse_workers.compression.stored import Stored
 from packhouse_workers.compression.weights import GraphWeight, Weight, find_weights
@@ -74,6 +75,9 @@ def compress_graphs(
         quantize_activations(calibration, static)
         for each in chosen if job.target.correct_bias else ():
             correction.correct(each.weight, each.stored.expanded())
+    converted.details["weights"] = outstanding_weights(
+        (each.weight, each.scheme, each.stored) for chosen in results for each in chosen
+    )
     return results
 
 

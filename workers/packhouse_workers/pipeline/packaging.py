@@ -3,14 +3,16 @@
 import re
 import shutil
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from packhouse_shared.config import BuildConfig, Target
+from packhouse_shared.config.gates import DEFAULT_MIN_PSNR_DB
 from packhouse_shared.config.targets import REJECTED_FOLDER
-from packhouse_shared.errors import InputError, LimitError, RefusedError
+from packhouse_shared.errors import Cause, InputError, LimitError, RefusedError
 from packhouse_shared.hashing import hash_file, hash_path, size_of
 from packhouse_shared.manifest import Failure, GateResult, Package, TargetResult, Verification
 from packhouse_workers.capture.folder import CaptureFolder
@@ -21,6 +23,8 @@ from packhouse_workers.pipeline.cache import cache_key
 from packhouse_workers.pipeline.context import CONVERT, EXPORT, VERIFY, Context, Stage
 from packhouse_workers.verify.gates import SIZE_GATE, Measured, apply_gates
 
+_MARGIN_DB = 6
+
 
 @dataclass
 class _Attempt:
@@ -29,6 +33,8 @@ class _Attempt:
     converted: Converted
     measured: Measured
     gates: list[GateResult]
+    # What the search for a repair found, and could not mend.
+    causes: Sequence[Cause] = ()
 
     @property
     def accurate(self) -> bool:
@@ -69,17 +75,30 @@ class _Job:
 
     def best_attempt(self) -> _Attempt:
         first = self._verify(*self._convert("convert"))
-        if first.accurate or not FORMATS[self.target.format].diagnoses:
+        if (first.accurate and not self._passes_narrowly(first)) or not FORMATS[self.target.format].diagnoses:
             return first
         try:
             path, converted = self._convert("repair")
         except RefusedError as refusal:
-            first.converted.warnings.append(str(refusal))
+            first.causes = refusal.causes
+            first.converted.warnings += [] if refusal.causes else [str(refusal)]
             return first
         if hash_path(path) == first.sha256:
             first.converted.warnings = converted.warnings
             return first
-        return self._verify(path, converted)
+        second = self._verify(path, converted)
+        return first if first.accurate and not second.accurate else second
+
+    def _passes_narrowly(self, attempt: _Attempt) -> bool:
+        """Rounding alone leaves far more than this, so the next input may well miss the gate."""
+        is_plain_half = (
+            getattr(self.target, "precision", None) == "fp16" and self.target.compression == "none"
+        )
+        return is_plain_half and any(
+            gate.name == "min_psnr_db" and gate.value < min(gate.limit, DEFAULT_MIN_PSNR_DB) + _MARGIN_DB
+            for gate in attempt.gates
+            if gate.value is not None and gate.limit is not None
+        )
 
     def _convert(self, stage_name: str) -> tuple[Path, Converted]:
         kind = FORMATS[self.target.format]
@@ -183,10 +202,13 @@ class _Job:
             operators=converted.operators,
             backends=converted.backends,
             operator_list=f"{prefix}/{OPERATOR_LIST}" if OPERATOR_LIST in beside else None,
+            contents=attempt.measured.contents,
             details=converted.details,
             files={f"{prefix}/{path}": digest for path, digest in beside.items()},
             warnings=list(dict.fromkeys(converted.warnings + attempt.measured.warnings)),
         )
         missed = "; ".join(gate.message for gate in attempt.gates if not gate.passed)
-        failure = Failure(target=self.target.name, stage="verify", message=missed) if missed else None
+        failure = (
+            Failure.of(self.target.name, "verify", RefusedError(missed, attempt.causes)) if missed else None
+        )
         return TargetResult(package=package, failure=failure)

@@ -15,7 +15,7 @@ from packhouse_shared.config.gates import (
 )
 from packhouse_shared.documents import suggestion
 from packhouse_shared.interface import Method
-from packhouse_shared.manifest import GateResult, OutputComparison, Verification
+from packhouse_shared.manifest import Contents, GateResult, OutputComparison, Verification
 
 SIZE_GATE = "max_size"
 PSNR_GATE = "min_psnr_db"
@@ -26,6 +26,7 @@ class Measured(BaseModel):
 
     verification: Verification
     methods: list[Method] = []
+    contents: Contents | None = None
     warnings: list[str] = []
     # Why the package could not be run, if it couldn't.
     error: str | None = None

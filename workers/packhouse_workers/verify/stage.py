@@ -13,6 +13,7 @@ from packhouse_workers.formats import FORMATS
 from packhouse_workers.formats.package import find_method, load_runtime
 from packhouse_workers.formats.protocol import Runtime
 from packhouse_workers.verify.compare import MAX_PSNR_DB
+from packhouse_workers.verify.contents import read_contents
 from packhouse_workers.verify.gates import Measured
 from packhouse_workers.verify.measure import Measurement, measure
 
@@ -42,6 +43,7 @@ def verify(path: str, format_name: str, capture: str, calibrated: bool) -> dict[
             _run(runtime, folder, index, calibrated, measured)
     except (RefusedError, InputError) as error:
         measured.error = str(error).replace(f"{Path(path).parent}/", "")
+    measured.contents = read_contents(Path(path))
     return measured.model_dump(mode="json")
 
 

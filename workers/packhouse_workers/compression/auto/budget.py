@@ -13,6 +13,7 @@ from packhouse_workers.compression.auto.judge import Verdict, judge
 from packhouse_workers.compression.auto.search import Search
 from packhouse_workers.compression.auto.subject import Recipe, Subject
 from packhouse_workers.compression.overrides import check_overrides, overridden
+from packhouse_workers.compression.record import largest_shares
 from packhouse_workers.execution.children import progress
 from packhouse_workers.formats.protocol import Conversion, Converted
 
@@ -67,6 +68,7 @@ def convert_to_budget(
         note_calibration(job, method, converted)
     converted.warnings += _shortfalls(search, index, wanted, other_bytes, job)
     converted.details |= {"recipe": recipe, "candidates": _candidates(search, index, other_bytes)}
+    converted.details["error_shares"] = largest_shares(frontier[index].errors)
     return converted
 
 

@@ -58,6 +58,8 @@ def list_options(subject: Subject, fixed: Mapping[str, Scheme]) -> dict[str, lis
 class Point:
     recipe: Recipe
     size_bytes: int
+    # What each layer is predicted to add to the outputs' squared error.
+    errors: dict[str, float]
 
     def counts(self) -> dict[str, int]:
         return dict(sorted(Counter(map(str, self.recipe.values())).items()))
@@ -93,7 +95,8 @@ class Frontier(Sequence[Point]):
             picked[name] = self._options[name][pick]
             budget -= self._steps[name][pick]
         recipe = {name: picked[name].scheme for name in self._options}
-        return Point(recipe, sum(each.size_bytes for each in picked.values()))
+        errors = {name: each.error for name, each in picked.items()}
+        return Point(recipe, sum(each.size_bytes for each in picked.values()), errors)
 
     def largest_within(self, size_bytes: int) -> int:
         """The first point, if none fits."""
