@@ -2,6 +2,7 @@
 
 import hashlib
 
+import httpx
 import pytest
 
 from packhouse_shared.errors import MachineError
@@ -45,28 +46,42 @@ def test_a_backup_moves_a_service_to_a_fleet_and_back(servers, tmp_path, hold):
     assert "neither empty nor" in service.run("backup", tmp_path / "before", expect=2).stderr
 
 
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    with Service(tmp_path_factory.mktemp("service"), attempts=1) as running:
+        yield running
+
+
 @pytest.mark.parametrize("size", [10, 3 * 2**20])
-def test_a_damaged_artifact_is_never_given_out_and_is_built_again(tmp_path, size):
-    with Service(tmp_path) as service:
-        client, config = service.client(), quick_config()
-        build = client.wait(client.submit(config).id)
-        next((tmp_path / "data/blobs").rglob(client.artifacts(build.id)[0].sha256)).write_bytes(bytes(size))
-        with pytest.raises(MachineError, match="damaged"):
-            client.download(build.id, tmp_path / "out")
-        assert hash_files(tmp_path / "out") == {}
-        client.wait(client.submit(config).id)
+def test_a_damaged_artifact_is_never_given_out_and_is_built_again(service, tmp_path, size):
+    client, config = service.client(), quick_config()
+    build = client.wait(client.submit(config).id)
+    next((service.folder / "data/blobs").rglob(client.artifacts(build.id)[0].sha256)).write_bytes(bytes(size))
+    with pytest.raises(MachineError, match="damaged"):
         client.download(build.id, tmp_path / "out")
-        assert len(hash_files(tmp_path / "out")) == 2
+    assert hash_files(tmp_path / "out") == {}
+    client.wait(client.submit(config).id)
+    client.download(build.id, tmp_path / "out")
+    assert len(hash_files(tmp_path / "out")) == 2
 
 
-def test_a_damaged_source_is_never_built_and_heals_on_upload(tmp_path):
-    with Service(tmp_path, attempts=1) as service:
-        client, file = service.client(), tmp_path / "model.py"
-        file.write_bytes(b"source")
-        sha256 = client.upload(file)
-        assert sha256 == hashlib.sha256(b"source").hexdigest()
-        next((tmp_path / "data/blobs").rglob(sha256)).write_bytes(b"sourcE")
+def test_a_large_damaged_blob_is_cut_short(service, tmp_path):
+    client, file = service.client(), tmp_path / "large"
+    file.write_bytes(bytes(3 * 2**20))
+    sha256 = client.upload(file)
+    next((service.folder / "data/blobs").rglob(sha256)).write_bytes(b"x" * 3 * 2**20)
+    with pytest.raises(httpx.RemoteProtocolError):
+        service.http().get(f"/v1/blobs/{sha256}")
+    assert service.http().head(f"/v1/blobs/{sha256}").status_code == 404
 
-        config = quick_config() | {"source": {"python": "model.py:build"}}
-        assert "is damaged" in client.wait(client.submit(config, {"model.py": sha256}).id).error.message
-        assert client.wait(client.submit(config, {"model.py": client.upload(file)}).id).status == "succeeded"
+
+def test_a_damaged_source_is_never_built_and_heals_on_upload(service, tmp_path):
+    client, file = service.client(), tmp_path / "model.py"
+    file.write_bytes(b"source")
+    sha256 = client.upload(file)
+    assert sha256 == hashlib.sha256(b"source").hexdigest()
+    next((service.folder / "data/blobs").rglob(sha256)).write_bytes(b"sourcE")
+
+    config = quick_config() | {"source": {"python": "model.py:build"}}
+    assert "is damaged" in client.wait(client.submit(config, {"model.py": sha256}).id).error.message
+    assert client.wait(client.submit(config, {"model.py": client.upload(file)}).id).status == "succeeded"
