@@ -1,6 +1,8 @@
 """A trace on real tensors that stops rather than freeze anything that came from the inputs."""
 
+import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -10,6 +12,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 _LEAVES_TORCH = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr"}
+_MOST_ESCAPES = 1000
 _SHAPE_ONLY = {
     "empty_like",
     "zeros_like",
@@ -29,16 +32,20 @@ class DataEscapesError(Exception):
         super().__init__(message)
         self.operator = operator
         self.hint = hint
+        self.frames = list(traceback.walk_stack(None))[::-1]
+        # Those that the model comes to if it runs on.
+        self.later: list[DataEscapesError] = []
 
 
 class _Taint(TorchDispatchMode):
     """Follows which memory holds something computed from the inputs or the state. Views share their base's."""
 
-    def __init__(self, seeds: Sequence[torch.Tensor]) -> None:
+    def __init__(self, seeds: Sequence[torch.Tensor], runs_on: bool = False) -> None:
         super().__init__()
         # Holding each storage keeps its address from being reused.
         self._storages: dict[int, torch.UntypedStorage] = {}
-        self.escape: DataEscapesError | None = None
+        self.escapes: list[DataEscapesError] = []
+        self._runs_on = runs_on
         self._mark(seeds)
 
     def _mark(self, values: Any) -> None:
@@ -50,21 +57,23 @@ class _Taint(TorchDispatchMode):
         tensors = (value for value in pytree.tree_leaves(values) if isinstance(value, torch.Tensor))
         return any(t.layout != torch.strided or t.untyped_storage()._cdata in self._storages for t in tensors)
 
-    def stop(self, operator: str, message: str, hint: str) -> DataEscapesError:
-        self.escape = DataEscapesError(operator, message, hint)
-        return self.escape
+    def stop(self, operator: str, message: str, hint: str) -> None:
+        if len(self.escapes) < _MOST_ESCAPES:
+            self.escapes.append(DataEscapesError(operator, message, hint))
+        if not self._runs_on:
+            raise self.escapes[-1]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         tainted = func._opname not in _SHAPE_ONLY and self.touches((args, kwargs))
         if tainted and torch.Tag.data_dependent_output in func.tags:
-            raise self.stop(
+            self.stop(
                 str(func),
                 "Python reads a value computed from the inputs, to branch, loop or index; "
                 "a package would be right only for the example",
                 "compute both branches and choose with torch.where, or loop a fixed number of times",
             )
-        if tainted and self._shapes_by_data(func, args):
-            raise self.stop(
+        elif tainted and self._shapes_by_data(func, args):
+            self.stop(
                 str(func),
                 "the shape of this result depends on the inputs' values",
                 "keep the shape fixed and mask with torch.where, or use topk",
@@ -90,7 +99,7 @@ class _StaysInTorch(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         if name in _LEAVES_TORCH and self._taint.touches(args):
-            raise self._taint.stop(
+            self._taint.stop(
                 f"Tensor.{name}",
                 "a tensor computed from the inputs leaves PyTorch, so what follows can't be captured",
                 "write this step with torch operators",
@@ -100,7 +109,7 @@ class _StaysInTorch(TorchFunctionMode):
             and isinstance(args[0], list | tuple)
             and self._taint.touches(args)
         ):
-            raise self._taint.stop(
+            self._taint.stop(
                 "torch.tensor", "torch.tensor copies values computed from the inputs", "use torch.stack"
             )
         return func(*args, **(kwargs or {}))
@@ -111,18 +120,30 @@ def check_nothing_escapes(module: torch.nn.Module, example: Sequence[torch.Tenso
     before = [(buffer, buffer._version) for buffer in module.buffers()]
     module(*(tensor.clone() for tensor in example))
     state = [buffer for buffer, version in before if buffer._version != version]
+    try:
+        _watch(module, example, state, runs_on=False)
+    except DataEscapesError as first:
+        with suppress(Exception):
+            first.later = _watch(module, example, state, runs_on=True)[1:]
+        raise
+
+
+def _watch(
+    module: torch.nn.Module, example: Sequence[torch.Tensor], state: list[torch.Tensor], runs_on: bool
+) -> list[DataEscapesError]:
     inputs = [tensor.clone() for tensor in example]
-    taint = _Taint([*inputs, *state])
+    taint = _Taint([*inputs, *state], runs_on)
     try:
         with torch.jit.optimized_execution(False), _StaysInTorch(taint), taint:
             module(*inputs)
     except Exception as error:
         # The TorchScript interpreter replaces the exception, and a model may catch it.
-        if taint.escape is None or error is taint.escape:
+        if not taint.escapes or error is taint.escapes[0]:
             raise
-        raise taint.escape from error
-    if taint.escape:
-        raise taint.escape
+        raise taint.escapes[0] from error
+    if taint.escapes and not runs_on:
+        raise taint.escapes[0]
+    return taint.escapes
 
 
 def trace(module: torch.nn.Module, example: Sequence[torch.Tensor]) -> torch.fx.GraphModule:

@@ -63,7 +63,10 @@ class Places:
 
     def cause(self, error: BaseException, message: str | None = None, hint: str | None = None) -> Cause:
         source, module = None, None
-        for frame, line in traceback.walk_tb(error.__traceback__):
+        frames = (
+            traceback.walk_tb(error.__traceback__) if error.__traceback__ else getattr(error, "frames", ())
+        )
+        for frame, line in frames:
             file = frame.f_code.co_filename
             if _is_model_code(file):
                 source = f"{_short(file, self._root)}:{line}: {linecache.getline(file, line).strip()}"

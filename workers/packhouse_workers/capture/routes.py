@@ -46,9 +46,9 @@ def capture_program(
         with restoring_buffers(flat):
             check_nothing_escapes(flat, tensors)
     except DataEscapesError as escape:
-        raise RefusedError(
-            "the model can't be captured as a graph", [_escape_cause(escape, places)]
-        ) from None
+        causes = {_escape_cause(each, places): None for each in (escape, *escape.later)}
+        placed = [cause for cause in causes if cause.source] or list(causes)
+        raise RefusedError("the model can't be captured as a graph", placed) from None
     if any(spans):
         cause = Cause("TorchScript is captured by a trace, which would fix the sizes of the example")
         hint = "give the inputs fixed shapes, or remove the code that depends on their sizes"
@@ -85,9 +85,10 @@ def export(
     tensors = tuple(tensor.clone() for tensor in tensors)
     for tensor, axes in zip(tensors, spans, strict=True):
         shapes[tensor] = {axis: Dim.DYNAMIC(min=span.min, max=span.max) for axis, span in axes.items()}
+    flexible: Any = shapes if any(spans) else None
     with flexible_recurrence() if any(spans) else nullcontext():
         with TensorPositions():
-            program = torch.export.export(module, tensors, dynamic_shapes=shapes if any(spans) else None)  # type: ignore[arg-type]
+            program = torch.export.export(module, tensors, dynamic_shapes=flexible)
         return program.run_decompositions({})
 
 

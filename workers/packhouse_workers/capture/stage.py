@@ -15,6 +15,7 @@ from packhouse_shared.interface import Dimension, Port, Tensor
 from packhouse_shared.manifest import CapturedMethod
 from packhouse_workers.capture.flat import FlatMethod
 from packhouse_workers.capture.folder import CaptureFolder, CaptureIndex
+from packhouse_workers.capture.forecast import unsupported_on_example
 from packhouse_workers.capture.inputs import SettledMethod, settle
 from packhouse_workers.capture.operators import operator_calls
 from packhouse_workers.capture.places import Places, module_path
@@ -58,7 +59,7 @@ def capture(config: dict[str, Any], root: str, model_folder: str | None) -> dict
     out.samples.mkdir()
     with torch.no_grad():
         for method in settle(model, build, Path(root)):
-            _capture_method(model, method, build.seed, Path(root), out, index)
+            _capture_method(model, method, build, Path(root), out, index)
     _check_state_is_private(index.methods)
     classes = index.methods[0].outputs[0].shape[-1:]
     if labels and classes != [len(labels)]:
@@ -68,12 +69,17 @@ def capture(config: dict[str, Any], root: str, model_folder: str | None) -> dict
 
 
 def _capture_method(
-    model: SourceModel, method: SettledMethod, seed: int, root: Path, out: CaptureFolder, index: CaptureIndex
+    model: SourceModel,
+    method: SettledMethod,
+    build: BuildConfig,
+    root: Path,
+    out: CaptureFolder,
+    index: CaptureIndex,
 ) -> None:
     name = method.source.name
     flat = FlatMethod(model.module, method)
     places = Places(flat, root)
-    sampler = Sampler(flat, method, seed, places)
+    sampler = Sampler(flat, method, build.seed, places)
     example = sampler.example()
     captured = CapturedMethod(name=name, inputs=[], outputs=[], route="torchscript")
 
@@ -86,6 +92,9 @@ def _capture_method(
         except RefusedError as refusal:
             # Some formats take TorchScript as it is, with its control flow.
             if not model.script:
+                known = {cause.source for cause in refusal.causes}
+                later = unsupported_on_example(flat, example, places, {each.format for each in build.targets})
+                refusal.causes += [cause for cause in later if cause.source not in known]
                 raise
             index.export_causes += refusal.causes
         else:

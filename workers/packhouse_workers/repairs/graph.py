@@ -41,7 +41,7 @@ class Graph:
             if spec.kind == InputKind.USER_INPUT:
                 self.inputs.append(node)
             else:
-                self.constants[node] = stored[spec.target or ""].detach().contiguous()
+                self.constants[node] = _compact(stored[spec.target or ""])
                 node.meta["is_constant"] = True
                 if spec.kind == InputKind.PARAMETER:
                     node.meta["weight_name"] = spec.target
@@ -86,7 +86,7 @@ class Graph:
     def add_constant(self, name: str, tensor: torch.Tensor) -> Node:
         node = self.add_placeholder(f"c_{name}", tensor.shape, tensor.dtype)
         node.meta["is_constant"] = True
-        self.constants[node] = tensor.detach().resolve_conj().resolve_neg().contiguous()
+        self.constants[node] = _compact(tensor)
         return node
 
     def substitute(self, node: Node, new: Any) -> None:
@@ -155,6 +155,12 @@ class Graph:
             if not node.users and (node.op in ("call_function", "get_attr") or node in self.constants):
                 self.constants.pop(node, None)
                 self.fx.erase_node(node)
+
+
+def _compact(tensor: torch.Tensor) -> torch.Tensor:
+    """XNNPACK saves a weight's memory from its start, even where the weight is only a part of it."""
+    tensor = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    return tensor if tensor.untyped_storage().nbytes() == tensor.nbytes else tensor.clone()
 
 
 def _mutable(argument: Any) -> Any:

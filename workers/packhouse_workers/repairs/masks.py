@@ -1,4 +1,4 @@
-"""Selection by a boolean mask gives a shape that depends on values. Often the model doesn't need that shape."""
+"""Selection by a mask gives a shape that depends on values. Often the model doesn't need that shape."""
 
 from typing import Any
 

@@ -23,7 +23,8 @@ aten = torch.ops.aten
 _LOWERED = {
     aten.reshape.default, aten.linear.default, aten.permute.default, aten.transpose.int, aten.expand.default,
     aten.slice.Tensor, aten.select.int, aten.unsqueeze.default, aten.squeeze.dim, aten.squeeze.dims,
-    aten.upsample_nearest2d.vec, aten.upsample_bilinear2d.vec, aten.hardswish.default, aten.max_pool2d.default, aten._to_copy.default,
+    aten.upsample_nearest2d.vec, aten.upsample_bilinear2d.vec, aten.hardswish.default,
+    aten.max_pool2d.default, aten._to_copy.default,
     aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar,
 }  # fmt: skip
 # These have kernels, but the lowering would first decompose them into operators that have none.

@@ -131,10 +131,10 @@ def index_reduce(
     return x.scatter_reduce(axis, places, update, reduction, include_self=with_self)
 
 
-@rewrites(aten.embedding_bag.padding_idx)
+@rewrites(aten.embedding_bag.default, aten.embedding_bag.padding_idx)
 def embedding_bag(
     table: Tensor, ids: Tensor, offsets: Tensor, _: bool, mode: int, sparse: bool, weights: Tensor | None,
-    with_last_offset: bool, padding_id: int | None,
+    with_last_offset: bool, padding_id: int | None = None,
 ) -> list[Tensor]:  # fmt: skip
     """What belongs to no bag goes to a spare one."""
     count = offsets.shape[0] - with_last_offset

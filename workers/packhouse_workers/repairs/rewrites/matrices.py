@@ -71,13 +71,13 @@ def solve_triangular(a: Tensor, b: Tensor, upper: bool, left: bool, unit_diagona
     return _eliminate(a, b)[0] if left else _eliminate(a.mT, b.mT)[0].mT
 
 
-@rewrites(aten.linalg_slogdet.default)
+@rewrites(aten.linalg_slogdet.default, aten.slogdet.default)
 def slogdet(a: Tensor) -> tuple[Tensor, Tensor]:
     factors = _eliminate(a, a[..., :1])[1]
     return factors.sign().prod(-1), factors.abs().log().sum(-1)
 
 
-@rewrites(aten.linalg_cholesky.default)
+@rewrites(aten.linalg_cholesky.default, aten.cholesky.default)
 def cholesky(a: Tensor, upper: bool) -> Tensor:
     columns = []
     a = a.mT if upper else a
@@ -89,5 +89,8 @@ def cholesky(a: Tensor, upper: bool) -> Tensor:
     return lower.mT if upper else lower
 
 
-rewrites(aten.linalg_inv.default)(lambda a: _eliminate(a, torch.eye(_row_count(a), dtype=a.dtype))[0])
-rewrites(aten.linalg_det.default)(lambda a: _eliminate(a, a[..., :1])[1].prod(-1))
+rewrites(aten.linalg_inv.default, aten.inverse.default)(
+    lambda a: _eliminate(a, torch.eye(_row_count(a), dtype=a.dtype))[0]
+)
+rewrites(aten.linalg_det.default, aten.det.default)(lambda a: _eliminate(a, a[..., :1])[1].prod(-1))
+rewrites(aten.logdet.default)(lambda a: slogdet(a)[0].log() + slogdet(a)[1])

@@ -114,8 +114,8 @@ rewrites(prims.var.default)(lambda x, axes, correction, *_: x.var(axes, correcti
 rewrites(prims.prod.default)(
     lambda x, axes, *_: x.movedim(axes, list(range(len(axes)))).flatten(0, len(axes) - 1).prod(0)
 )
-_SAME_NAMES = """add sub mul div pow neg abs sqrt rsqrt exp log where reshape cat round floor ceil sign signbit
-    maximum minimum eq ne lt le gt ge reciprocal sin cos tanh erf log1p expm1"""
+_SAME_NAMES = """add sub mul div pow neg abs sqrt rsqrt exp log where reshape cat round floor ceil sign
+    signbit maximum minimum eq ne lt le gt ge reciprocal sin cos tanh erf log1p expm1"""
 for _name in _SAME_NAMES.split():
     rewrites(getattr(prims, _name).default)(getattr(torch, _name))
 

@@ -1,4 +1,4 @@
-"""Recurrent layers, whose size in MIL doesn't grow with the sequence. Sequences are [steps, batch, features]."""
+"""Recurrent layers that don't grow with the sequence. Sequences are [steps, batch, features]."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
