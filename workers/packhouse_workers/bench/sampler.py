@@ -70,7 +70,7 @@ class Sampler:
         burst, taken = self._warm_up(call, restore), list[tuple[float, float]]()
         deadline, next_look = time.perf_counter() + effort.most_seconds, effort.enough_samples
         after = self._probe()
-        while len(taken) < effort.fewest_samples or time.perf_counter() < deadline:
+        while time.perf_counter() < deadline or self._is_too_little([sample for sample, _ in taken], burst):
             before, sample, after = after, statistics.median(clock.time(call, restore, burst)), self._probe()
             taken.append((sample, max(before, after)))
             if len(taken) >= next_look:
@@ -107,6 +107,13 @@ class Sampler:
 
     def _quiet(self, taken: list[tuple[float, float]]) -> list[tuple[float, float]]:
         return [each for each in taken if not self.probe or self.probe.is_quiet(each[1])]
+
+    def _is_too_little(self, samples: Sequence[float], burst: int) -> bool:
+        """On a busy machine, the time can run out while this process is not even running."""
+        if len(samples) < self._effort.fewest_samples:
+            return True
+        measured_seconds = sum(samples) * burst / 1e6
+        return len(samples) < self._effort.enough_samples and measured_seconds < self._effort.most_seconds
 
     def _is_enough(self, samples: Sequence[float], fewest: int) -> bool:
         return len(samples) >= MAX_SAMPLES or (

@@ -40,8 +40,9 @@ class Timer:
         self.description = devices.describe(self._device)
         self._memory = memory_bytes or self.description.memory_bytes
         self.clock = devices.make_clock(self._device, cold=method.cache == "cold")
-        # Emptying a processor's cache takes tens of milliseconds for each call.
-        effort = Effort(most_seconds=0.5) if method.cache == "cold" and self.clock.on_host else Effort()
+        # Beside compiling, or emptying a processor's cache for each call, more samples cost little.
+        costly = method.mode == "compile" or (method.cache == "cold" and self.clock.on_host)
+        effort = Effort(warm_up_seconds=0.02, most_seconds=0.5) if costly else Effort()
         self.sampler = Sampler(self.clock, method.precision, effort)
 
     def run(self, name: str, args: str, timed: bool = True) -> Measurement:
