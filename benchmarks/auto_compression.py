@@ -1,10 +1,10 @@
-"""Compares `compression: auto` with single schemes on a real model, all verified on the same held-out samples.
+"""Compares `compression: auto` with single schemes on a real model, on the same held-out samples.
 
     python benchmarks/auto_compression.py sentence-transformers/all-MiniLM-L6-v2
-    python benchmarks/auto_compression.py microsoft/resnet-50 --photos FOLDER [--schemes auto int8 palette6+bias]
+    python benchmarks/auto_compression.py microsoft/resnet-50 --photos FOLDER --schemes auto palette6+bias
 
-Texts are sentences of Python's own documentation; images are seeded crops of the photos in FOLDER. The stages run
-in this process, on one thread. Seconds are CPU time, and include verification and any second attempt.
+Texts are sentences of Python's own documentation; images are seeded crops of the photos in FOLDER. The
+stages run in this process, on one thread. Seconds are CPU time, with verification and any second attempt.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Captures, converts and verifies small models in this process, with the stages that a build runs in children."""
+"""Captures, converts and verifies small models in this process, with a build's own stages."""
 
 import contextlib
 import itertools

@@ -86,5 +86,6 @@ def note_calibration(job: Conversion, method: Method, converted: Converted) -> N
     converted.calibrated = True
     if not any(info.real and info.calibration for info in job.capture.index.samples[method.name]):
         converted.warnings.append(
-            f"{method.name} was calibrated on generated inputs only, and may do worse on real ones; give `samples`"
+            f"{method.name} was calibrated on generated inputs only, and may do worse on real ones; "
+            "give `samples`"
         )

@@ -21,7 +21,7 @@ class BiasCorrection:
 
     def __init__(self, calibration: Calibration, weights: Sequence[GraphWeight]) -> None:
         self._graph = calibration.graph
-        # For each layer, what its weight's elements are multiplied with on average: [groups, *a channel's shape].
+        # By layer, what its weight is multiplied with on average: [groups, *a channel's shape].
         self._means: dict[Node, torch.Tensor] = {}
         self._exact: dict[Node, torch.Tensor] = {}
         counts: Counter[Node] = Counter()

@@ -1,7 +1,7 @@
 """k-means in one dimension, on a histogram of the weights and not on the weights themselves.
 
-Dynamic programming over a few coarse cells finds the right basin, and Lloyd's steps on the fine bins settle in
-it. Each weight is touched only to be counted and to be looked up, and all groups are solved at once.
+Dynamic programming over a few coarse cells finds the right basin, and Lloyd's steps on the fine bins settle
+in it. Each weight is touched only to be counted and to be looked up, and all groups are solved at once.
 """
 
 from typing import Any

@@ -92,7 +92,7 @@ def _prune(weight: torch.Tensor, axis: int, scheme: Scheme, float_type: torch.dt
     dropped = len(sizes) * scheme.pruned // 100
     threshold = np.partition(sizes, dropped)[dropped]
     kept = sizes > threshold
-    # Of those that tie, as many stay as the share allows. Zeros need not, but Core ML wants one value at least.
+    # Of those that tie, as many stay as the share allows; of zeros only one, as Core ML wants a value.
     ties = np.flatnonzero(sizes == threshold)
     kept[ties[: len(sizes) - dropped - kept.sum() if threshold else 1]] = True
     mask = torch.from_numpy(kept).reshape(weight.shape)

@@ -56,7 +56,7 @@ class Integers:
 
 @dataclass(frozen=True)
 class Palette:
-    """`tables` has a row for each group of channels along `axis`. `scale` multiplies each channel afterwards."""
+    """`tables` has a row for each group of channels along `axis`. `scale` then multiplies each channel."""
 
     data: torch.Tensor
     tables: torch.Tensor

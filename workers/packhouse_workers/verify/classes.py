@@ -18,7 +18,7 @@ def picked_classes(output: torch.Tensor) -> torch.Tensor | None:
 
 @dataclass
 class Classes:
-    # How many rows had the model's top class at each place of the package's ranking; the last counts the rest.
+    # How often the model's top class came at each place of the package's ranking; the last is the rest.
     _places: dict[bool, torch.Tensor] = field(default_factory=dict)
     _labelled: int = 0
     _right: int = 0

@@ -1,4 +1,4 @@
-"""Tries recipes on a model's repaired graphs, with each weight as it would be expanded, without converting."""
+"""Tries recipes on repaired graphs, with each weight as it would be expanded, without converting."""
 
 from collections.abc import Sequence
 

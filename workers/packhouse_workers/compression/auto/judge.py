@@ -18,6 +18,8 @@ _CONFIDENCE = 0.8
 _LEAST_MARGIN_DB, _MARGIN_OF_ONE_DB = 0.4, 4.0
 # How much of the error that another gate allows a trial may use.
 _ALLOWANCE = 0.7
+# Disagreements are few, so their count varies more.
+_ALLOWANCE_OF_AGREEMENT = 0.5
 
 
 @dataclass(frozen=True)
@@ -72,4 +74,5 @@ def _has_room(result: GateResult, outputs: Sequence[OutputComparison]) -> bool:
         return result.passed or all((each.accuracy or 0) >= (each.source_accuracy or 0) for each in outputs)
     if result.name.startswith("max"):
         return result.value <= result.limit * _ALLOWANCE
-    return 1 - result.value <= (1 - result.limit) * _ALLOWANCE
+    allowance = _ALLOWANCE_OF_AGREEMENT if result.name.endswith("agreement") else _ALLOWANCE
+    return 1 - result.value <= (1 - result.limit) * allowance

@@ -17,7 +17,7 @@ Recipe = Mapping[str, Scheme]
 
 @dataclass
 class Sensitivity:
-    """An error `e` in a weight's element [i, j] adds `rows[i] * columns[j] * e²` to the outputs' squared error."""
+    """An error `e` at [i, j] adds `rows[i] * columns[j] * e²` to the outputs' squared error."""
 
     rows: torch.Tensor
     columns: torch.Tensor

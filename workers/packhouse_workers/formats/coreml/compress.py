@@ -21,7 +21,8 @@ _SHARED_FROM = 1024
 _CHOICES = ("none", "int8")
 _PALETTES = ("palette2", "palette4", "palette6")
 _FINER = (
-    "palette2-scaled", "palette3-scaled", "palette4-scaled", "palette6-scaled", "palette8-scaled", "int4", "int4-block16",
+    "palette2-scaled", "palette3-scaled", "palette4-scaled", "palette6-scaled", "palette8-scaled",
+    "int4", "int4-block16",
 )  # fmt: skip
 
 

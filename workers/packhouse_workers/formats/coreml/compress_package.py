@@ -148,7 +148,7 @@ def _replace(weight: _Constant, storage: Storage, scheme: Scheme) -> None:
 
 
 class _Trials:
-    """With no graph to differentiate, layers are taken as equally sensitive, and each trial is a whole package."""
+    """With no graph to differentiate, layers count as equally sensitive, and each trial is a package."""
 
     def __init__(self, job: Conversion, source: Path) -> None:
         self._job, self._source = job, source

@@ -82,13 +82,19 @@ def _has_dynamic_kernel(layer: Node) -> bool:
     return layer.target is aten.linear.default or (value(layer).dim() == 4 and not _is_grouped(layer))
 
 
-def write_weights(graph: Graph, weights: Sequence[Compressed], storage: ExecuTorchStorage) -> None:
+def write_weights(graph: Graph, weights: Sequence[Compressed], storage: ExecuTorchStorage) -> list[str]:
+    """Gives any warnings."""
+    warnings = []
     for each in weights:
         node, stored = each.weight.node, each.stored
         assert isinstance(stored, Floats | Integers)
         if isinstance(stored, Floats):
             for layer in storage.delegated_layers(each.weight):
                 _compute_in_half(graph, layer, stored)
+                if stored.data.dim() > 2:
+                    warnings.append(
+                        "XNNPACK stores fp16 convolutions' weights in fp32; int8 makes them smaller"
+                    )
         else:
             for layer in storage.integer_layers(each.weight, each.scheme):
                 _compute_in_int8(graph, layer, stored, each.scheme)
@@ -96,6 +102,7 @@ def write_weights(graph: Graph, weights: Sequence[Compressed], storage: ExecuTor
     for node in graph.fx.find_nodes(op="call_function", target=through_int8):
         _write_rounding(graph, node)
     graph.sweep()
+    return warnings
 
 
 def _compute_in_half(graph: Graph, layer: Node, stored: Floats) -> None:

@@ -63,7 +63,7 @@ def _for_cpu(job: Conversion, target: ExecuTorchTarget) -> tuple[Any, Converted]
     storage = ExecuTorchStorage(target.backend)
     converted = Converted()
     for (graph, _), weights in zip(prepared, compress_graphs(job, prepared, storage, converted), strict=True):
-        write_weights(graph, weights, storage)
+        converted.warnings += write_weights(graph, weights, storage)
 
     progress(message=f"lowering to {target.backend}")
     try:

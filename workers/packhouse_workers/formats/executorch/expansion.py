@@ -1,4 +1,4 @@
-"""Expands a stored weight with portable operators, each time it is used. Of a table, only the rows looked up."""
+"""Expands a stored weight with portable operators, on each use. Of a table, only the rows looked up."""
 
 from functools import partial
 

@@ -68,7 +68,7 @@ def labels_of_items(
     ):
         if named and classes:
             warnings.append(
-                f"no subfolder, such as {named[0].label!r}, is named after a class, so the samples are unlabelled"
+                f"no subfolder, such as {named[0].label!r}, is named after a class, so there are no labels"
             )
         return [{} for _ in batches]
     rows = [[number(item) for item in batch] for batch in batches]

@@ -1,4 +1,4 @@
-"""Finds what turns one image, sound or text into tensors: the model's own preprocessor, wherever it has one."""
+"""Finds what turns one image, sound or text into tensors: the model's own preprocessor, if it has one."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
