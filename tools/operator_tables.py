@@ -25,7 +25,7 @@ MOBILE_KEYS = "CPU|QuantizedCPU|SparseCPU|Composite(?:Im|Ex)plicitAutograd(?:Non
 NAMESPACES = ("quantized", "_quantized", "sparse")
 # Code that phones don't have, and the interpreter, through which everything reaches everything.
 NOT_FOLLOWED = re.compile(
-    r"(?i:mkldnn|onednn|dnnl|ideep|fbgemm|cudnn(?!_is_acceptable)|miopen)|mkl_|^_ZNK?5torch(?:3jit|8autograd|7Library)"
+    r"(?i:mkldnn|onednn|dnnl|ideep|fbgemm|(?<!use_)cudnn(?!_is_acceptable)|miopen)|mkl_|^_ZNK?5torch(?:3jit|8autograd|7Library)"
     r"|^_ZNK?3c1010Dispatcher|PackedLinearWeight(?!sQnnp)|PackedConvWeight(?!sQnnp)"
 )
 

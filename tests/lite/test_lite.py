@@ -145,7 +145,8 @@ def test_torchscript_keeps_its_branches_and_its_signature(branching, tmp_path):
     assert "SparseCPU" in branching.packages["plain"].details["traced_operators"]
     assert branching.packages["int8"].details["int8_layers"] == {"int8_compute": 1}
     np.savez(tmp_path / "in.npz", x.double().numpy())
-    packhouse("run", branching.path("plain"), "--inputs", tmp_path / "in.npz", "--out", tmp_path / "out.npz")
+    renamed = shutil.copy(branching.path("plain"), tmp_path / "model.bin")
+    packhouse("run", renamed, "--inputs", tmp_path / "in.npz", "--out", tmp_path / "out.npz")
     np.testing.assert_allclose(np.load(tmp_path / "out.npz")["y"], x.tanh(), atol=1e-6)
     assert json.loads(packhouse("inspect", branching.path("plain"), "--json").stdout)["inputs"][0][
         "shape"

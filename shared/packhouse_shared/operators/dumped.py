@@ -17,7 +17,7 @@ _FLAGS = re.compile(
     f"({OPERATOR.pattern}):" + "".join(f"\n    {key}: (true|false)" for key in FLAG_KEYS), re.ASCII
 )
 _KEYS = re.compile(rf"({OPERATOR.pattern}):((?:\n  - (?:{KERNEL_KEY.pattern}))+)", re.ASCII)
-_SECTION_END = re.compile(r"\n(?! )|\Z")
+_SECTION_END = re.compile(r"\n(?! )")
 _NEXT_ENTRY = re.compile(r"\n  (?=\w)")
 
 
@@ -49,11 +49,11 @@ _SECTIONS: dict[str, Callable[[str], Any]] = {"operators": _operator, "et_kernel
 
 def take_sections(text: str) -> Taken | None:
     sections = {}
-    text = f"\n{text}"
+    text = f"\n{text}\n"
     for key, read_entry in _SECTIONS.items():
         before, title, after = text.partition(f"\n{key}:\n")
         end = _SECTION_END.search(after)
-        if not title or not end:
+        if not (title and end):
             continue
         body = _DEBUG_INFO.sub("", after[: end.start()])
         start, *texts = _NEXT_ENTRY.split(f"\n{body}")

@@ -81,7 +81,8 @@ def _by_runtime(listed: OperatorList) -> list[tuple[Format, OperatorList]]:
     """A list doesn't say whom it is for. ExecuTorch's operators have kernel keys, or at least an `out`."""
     keys = listed.et_kernel_metadata
     if not keys:
-        outs = sum(name.endswith((".out", "_out")) for name in listed.operators)
+        names = " ".join([*listed.operators, ""])
+        outs = names.count(".out ") + names.count("_out ")
         return [("executorch" if 2 * outs > len(listed.operators) else "lite", listed)]
     if listed.operators.keys() <= keys.keys():
         return [("executorch", listed)]

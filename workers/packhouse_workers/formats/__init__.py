@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from packhouse_shared.readers.describe import package_format
+
 
 @dataclass(frozen=True)
 class Format:
@@ -37,11 +39,5 @@ FORMATS = {
 
 
 def format_of(path: Path) -> Format:
-    """By content where that tells, as files get renamed. Core ML comes in the most shapes, so it is the rest."""
-    if path.is_file():
-        with path.open("rb") as file:
-            start = file.read(8)
-        if start[4:6] == b"ET":
-            return FORMATS["executorch"]
-    by_suffix = {each.suffix: each for each in FORMATS.values()}
-    return by_suffix.get(path.suffix.lower(), FORMATS["coreml"])
+    """By content, as files get renamed."""
+    return FORMATS[package_format(path)]
