@@ -127,6 +127,13 @@ def test_a_builds_package_and_operators_are_measured_on_the_runner_that_it_names
     table = command("benchmarks", "wait", ids["operators-survivor"])
     assert "T([2, 256], f32), T([4096, 256], f32), T([4096], f32)" in table and "2 ok" in table
 
+    asked = command(
+        "bench", "out/manifest.json", "--operator", "relu", "--runner", "survivor", "--fresh", "--json"
+    )
+    assert [(case["operator"], case["runner"]) for case in json.loads(asked)["cases"]] == [
+        ("aten.relu.default", "survivor")
+    ]
+
     processes["survivor"].send(signal.SIGTERM)
     assert processes["survivor"].popen.wait(180) == 0
     assert "survivor" not in command("runner", "list")

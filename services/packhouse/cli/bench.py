@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from packhouse.cli import extras
-from packhouse.cli.benchmarks import AsJson, Patience, Top, collect, connect, finish, read_options, say
+from packhouse.cli.benchmarks import AsJson, Patience, Top, collect, connect, finish, read_options, save, say
 from packhouse_shared.errors import InputError
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def bench(
     compute_units: Annotated[list[str] | None, _option("Packages", "For Core ML. By default each.")] = None,
     server: Annotated[str | None, _option("Runners", "Have this server's runners do it.")] = None,
     runner: Annotated[str | None, _option("Runners", "Only runners of this name.")] = None,
-    patience: Patience = "1m",
+    patience: Patience = 60,
 ) -> None:
     """Time operator cases or packages. Exits 1 if any of them failed."""
     device, remote = device_name(device, "meta"), bool(server or runner)
@@ -101,9 +101,7 @@ def bench(
     read = read_cases(files)
     cases = options.choose(read)
     if write_log:
-        if write_log.exists() and any(map(write_log.samefile, files)):
-            raise InputError(f"--write-log: {write_log} is one of the files being read")
-        write_log.write_text(to_log(cases), encoding="utf-8")
+        save(write_log, to_log(cases), sources=files)
     if plan and not (options.budget or options.skip_slower_than):
         finish(Run.of(cases, {}, method=options.method), as_json, top)
     if remote:

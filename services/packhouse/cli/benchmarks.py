@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 AsJson = Annotated[bool, typer.Option("--json", help="Print everything, as JSON.")]
 Top = Annotated[int, typer.Option(min=1, help="How many rows each table shows.")]
 Patience = Annotated[
-    str, typer.Option(help="How long to wait while no runner can do the work.", rich_help_panel="Runners")
+    float,
+    typer.Option(min=0, help="Seconds to wait while no runner can do the work.", rich_help_panel="Runners"),
 ]
 BenchmarkId = Annotated[str, typer.Argument(metavar="ID")]
 
@@ -53,6 +54,15 @@ def read_options(typed: dict[str, Any]) -> "BenchmarkConfig":
         raise InputError(f"--{_FLAGS.get(key, key).replace('_', '-')}: {first['msg']}") from None
 
 
+def save(file: Path, text: str, sources: list[Path]) -> None:
+    try:
+        if file.exists() and any(map(file.samefile, sources)):
+            raise InputError(f"{file} is one of the files being read")
+        file.write_text(text, encoding="utf-8", newline="")
+    except OSError as error:
+        raise InputError(f"{file} can't be written: {error.strerror}") from None
+
+
 def finish(run: "Run", as_json: bool, top: int) -> NoReturn:
     if as_json:
         print(json.dumps(run.to_json()))
@@ -63,12 +73,12 @@ def finish(run: "Run", as_json: bool, top: int) -> NoReturn:
     raise typer.Exit(int(run.failed))
 
 
-def collect(client: "BenchmarkClient", benchmark_id: str, patience: str, as_json: bool, top: int) -> NoReturn:
-    from packhouse_shared.bench.schedule import parse_duration
-
+def collect(
+    client: "BenchmarkClient", benchmark_id: str, patience: float, as_json: bool, top: int
+) -> NoReturn:
     say(f"benchmark {benchmark_id} on {client.url}")
     try:
-        benchmark = client.wait(benchmark_id, parse_duration(patience), say)
+        benchmark = client.wait(benchmark_id, patience, say)
     except KeyboardInterrupt:
         say(f"The benchmark goes on. To stop it: packhouse benchmarks cancel {benchmark_id}")
         raise
@@ -102,9 +112,7 @@ def compare(
     comparison = comparing.compare(read_run(before), read_run(after), threshold)
     for file, write in ((csv, to_csv), (plot, to_svg)):
         if file:
-            if file.exists() and (file.samefile(before) or file.samefile(after)):
-                raise InputError(f"{file} is one of the runs being compared")
-            file.write_text(write(comparison), encoding="utf-8", newline="")
+            save(file, write(comparison), sources=[before, after])
     if as_json:
         print(json.dumps({"passed": comparison.passed} | asdict(comparison)))
     else:
@@ -119,7 +127,7 @@ def start(
     runner: Annotated[str | None, typer.Option(help="Only runners of this name.")] = None,
     target: Annotated[list[str] | None, typer.Option(help="By default every target that passed.")] = None,
     compute_units: Annotated[list[str] | None, typer.Option(help="For Core ML. By default each.")] = None,
-    patience: Patience = "1m",
+    patience: Patience = 60,
     as_json: AsJson = False,
     top: Top = 15,
 ) -> None:
@@ -133,7 +141,7 @@ def start(
 def wait(
     benchmark_id: BenchmarkId,
     server: Server = None,
-    patience: Patience = "1m",
+    patience: Patience = 60,
     as_json: AsJson = False,
     top: Top = 15,
 ) -> None:

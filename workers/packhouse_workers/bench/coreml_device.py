@@ -18,6 +18,8 @@ from packhouse_shared.readers.mil.model import Function
 from packhouse_workers.formats.package import load_runtime
 from packhouse_workers.tensors import Tensors
 
+# So that a result fits in one request.
+_MOST_PLACEMENTS = 2000
 _PLACES = {
     "MLCPUComputeDevice": "cpu",
     "MLGPUComputeDevice": "gpu",
@@ -108,7 +110,7 @@ class DeviceRuntime:
                         output=next((output.name for output in operation.outputs), None),
                     )
                 )
-        return sorted(found, key=lambda each: -(each.share or 0))
+        return sorted(found, key=lambda each: -(each.share or 0))[:_MOST_PLACEMENTS]
 
 
 def _walk(block: Any) -> Iterator[Any]:
