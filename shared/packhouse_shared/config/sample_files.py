@@ -67,7 +67,7 @@ def _media(path: Path) -> list[Item]:
 
 
 def _table(path: Path) -> list[Item]:
-    lines = read_text(path).split("\n")
+    lines = ["" if line.strip() == "```" else line for line in read_text(path).split("\n")]
     start, separator, columns = _header(path, lines)
     body = "\n".join(lines[start:])
     try:

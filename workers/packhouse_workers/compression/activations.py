@@ -57,6 +57,6 @@ def _insert(graph: Graph, source: Node, low: float, high: float) -> Node:
     zero = min(round(-low / scale) - 128, 127)
     first_user = next(node for node in graph.fx.nodes if node in source.users)
     with graph.fx.inserting_before(first_user):
-        node = graph.fx.call_function(through_int8, (source, scale, zero))
+        node: Node = graph.fx.call_function(through_int8, (source, scale, zero))
     node.meta["val"] = value(source)
     return node

@@ -12,8 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 Array = np.ndarray[Any, Any]
 
-_FEWEST_BINS, _MOST_BINS = 512, 8192
-_BINS_PER_CLUSTER = 48
+_BINS_PER_CLUSTER = (48, 120)
 _CELLS_PER_CLUSTER = 4
 _WIDEST_CLUSTER = 16  # in cells
 _LLOYD_STEPS = 12
@@ -24,13 +23,14 @@ _BINS_AT_ONCE = 2**17
 
 def cluster(groups: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
     """For each row: `count` centres in rising order, and the index of the centre nearest to each element."""
-    bins = max(min(max(groups.shape[1] // 16, _FEWEST_BINS), _MOST_BINS), _BINS_PER_CLUSTER * count)
+    fewest, most = (each * max(count, 16) for each in _BINS_PER_CLUSTER)
+    bins = min(max(groups.shape[1] // 32, fewest), most)
     centres = torch.empty(len(groups), count)
     indices = torch.empty(groups.shape, dtype=torch.uint8)
     step = max(_BINS_AT_ONCE // bins, 1)
     for start in range(0, len(groups), step):
         rows = slice(start, start + step)
-        histogram = _Histogram(groups[rows].float(), bins)
+        histogram = _Histogram(groups[rows], bins)
         found = histogram.settle(histogram.best_cuts(count))
         histogram.assign(found, indices[rows].numpy())
         centres[rows] = torch.from_numpy(found)
@@ -71,12 +71,12 @@ class _Histogram:
         counts = np.zeros((len(groups), self._bins))
         low, density = torch.from_numpy(self._low).float(), torch.from_numpy(1 / self._width).float()
         for rows, columns in self._chunks():
-            part = groups[rows, columns]
+            part = groups[rows, columns].float()
             self._places[rows, columns] = (
                 part.abs().sqrt_().copysign_(part).sub_(low[rows]).mul_(density[rows])
             )
-            for row, places in enumerate(self._places[rows, columns].numpy(), rows.start):
-                counts[row] += np.bincount(places, minlength=self._bins)
+            for row, places in enumerate(self._places[rows, columns], rows.start):
+                counts[row] += places.bincount(minlength=self._bins).numpy()
         return counts
 
     def _cells(self, count: int) -> Array:
@@ -116,15 +116,17 @@ class _Histogram:
         for used in reversed(range(count)):
             end = ends[used + 1]
             ends[used] = end - widest + (windows[used, rows, :, end] + gains[rows, :, end]).argmax(1)
-        return edges[self._rows, ends.T]
+        return np.take_along_axis(edges, ends.T, axis=1)
 
     def settle(self, cuts: Array) -> Array:
-        centres = self._values[self._rows, np.minimum(cuts[:, :-1], self._bins - 1)]
+        centres: Array = self._values[self._rows, np.minimum(cuts[:, :-1], self._bins - 1)]
         for _ in range(_LLOYD_STEPS):
             sizes, sums = self._sizes[self._rows, cuts], self._sums[self._rows, cuts]
             sizes, sums = sizes[:, 1:] - sizes[:, :-1], sums[:, 1:] - sums[:, :-1]
             centres = np.sort(np.where(sizes > 0, sums / np.maximum(sizes, 1), centres))
-            cuts = self._cuts_between(centres)
+            cuts, before = self._cuts_between(centres), cuts
+            if (cuts == before).all():
+                break
         return centres
 
     def _cuts_between(self, centres: Array) -> Array:

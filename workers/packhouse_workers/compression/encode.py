@@ -21,14 +21,13 @@ _INT4_SHRINKS = (0.92, 0.84, 0.7, 0.55)
 
 def encode(weight: torch.Tensor, axis: int, scheme: Scheme, float_type: torch.dtype) -> Stored:
     """`axis` holds the output channels. Scales, palettes and weights left as floats get `float_type`."""
-    weight = weight.float()
     if scheme.pruned:
-        return _prune(weight, axis, scheme, float_type)
+        return _prune(weight.float(), axis, scheme, float_type)
     if scheme.kind == "int":
-        return _quantize(weight, axis, scheme, float_type)
+        return _quantize(weight.float(), axis, scheme, float_type)
     if scheme.kind == "palette":
         return _palettize(weight, axis, scheme, float_type)
-    return Floats(_narrowed(weight, torch.float16 if scheme.kind == "fp16" else float_type))
+    return Floats(_narrowed(weight.float(), torch.float16 if scheme.kind == "fp16" else float_type))
 
 
 def _narrowed(values: torch.Tensor, float_type: torch.dtype) -> torch.Tensor:
@@ -78,7 +77,7 @@ def _palettize(weight: torch.Tensor, axis: int, scheme: Scheme, float_type: torc
     scale = None
     if scheme.scaled:
         others = [each for each in range(weight.dim()) if each != axis]
-        scale = _as_scale(weight.square().mean(others, keepdim=True).sqrt(), float_type)
+        scale = _as_scale(weight.float().square().mean(others, keepdim=True).sqrt(), float_type)
         weight, scale = weight / scale, scale.to(float_type)
     channels = weight.movedim(axis, 0)
     groups = len(channels) // _even_part(len(channels), scheme.group)

@@ -4,6 +4,7 @@ The gradient of a random projection of the outputs, squared, is in expectation t
 independent change of that element causes. It is kept as a factor for each row and one for each column.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -130,4 +131,4 @@ def _projection(output: torch.Tensor, tolerance: float, generator: torch.Generat
     output = torch.view_as_real(output) if output.is_complex() else output
     values = output[output.abs() < _MASK_MAGNITUDE].float()
     signs = torch.randint(2, values.shape, generator=generator) * 2 - 1
-    return (values * signs).sum() / (tolerance * max(len(values), 1) ** 0.5)
+    return (values * signs).sum() / (tolerance * math.sqrt(max(len(values), 1)))

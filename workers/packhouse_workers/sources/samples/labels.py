@@ -1,6 +1,7 @@
 """The true classes of labelled samples."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from packhouse_shared.config.sample_files import Item
@@ -33,7 +34,7 @@ def labels_of_arrays(arrays: Tensors, count: int) -> list[Labels]:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip(" .").casefold()
 
 
 def labels_of_items(

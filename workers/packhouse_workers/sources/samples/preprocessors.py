@@ -83,7 +83,7 @@ def _input(specs: Sequence[InputSpec], names: Sequence[str], kind: str) -> Input
 
 
 def _tokenizer(folder: Path, specs: Sequence[InputSpec]) -> Preprocessor:
-    length = largest((_input(specs, ["input_ids"], "texts").shape or ())[-1])
+    length = largest((_input(specs, ["input_ids"], "texts").shape or [1])[-1])
     tokenizer = _load("AutoTokenizer", "tokenizer", folder)
     # Without its files, transformers makes a tokenizer that knows only the special tokens.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
