@@ -14,7 +14,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import psutil
-from sqlalchemy import func, insert, select
+from sqlalchemy import func, select
 
 from benchmarks.service_load import send
 from packhouse_shared.records import tables
@@ -69,42 +69,34 @@ def latency(folder, servers):
             print(f"{name}, {CLIENTS} clients: {load}, {cost:.2f} ms of the API's CPU each")
 
 
+def fill(service, total):
+    with service.database.read() as connection:
+        connection.exec_driver_sql(f"""
+            INSERT INTO builds (id, project, name, version, status, priority, config, created_at)
+            WITH RECURSIVE numbers(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n < {total - 1})
+            SELECT '10000000000000000' || (1000000 + n), 'p', 'm' || (n - n / 100 * 100), '1',
+                CASE WHEN n / 50 * 50 = n THEN 'failed' ELSE 'succeeded' END, 'normal', '{{}}', n
+            FROM numbers""")
+        connection.exec_driver_sql("ANALYZE")
+
+
 def listing(folder, servers):
-    with Service(folder, servers, workers=0, **UNLIMITED) as service:
-        token, start = service.token(project="p"), 0
-        fixed = {
-            "project": "p",
-            "version": "1",
-            "priority": "normal",
-            "config": quick_config(),
-            "created_at": 0,
-        }
-        for total in (10_000, 100_000):
-            rows = [
-                fixed
-                | {"id": f"{n:024x}", "name": f"m{n % 100}", "status": "succeeded" if n % 50 else "failed"}
-                for n in range(start, total)
-            ]
-            for offset in range(0, len(rows), 2000):
-                with service.database.write() as connection:
-                    connection.execute(insert(tables.builds), rows[offset : offset + 2000])
-            with service.database.read() as connection:
-                connection.exec_driver_sql("ANALYZE")
-            queries = {
-                "newest": "",
-                "deep": f"cursor={100:024x}",
-                "failed": "status=failed",
-                "by name": "name=m7",
-            }
-            medians = {
-                name: send(service.url, token, [("GET", f"/v1/builds?{query}", None)] * 400, 1).ms(0.5)
-                for name, query in queries.items()
-            }
+    """Two services take turns, so that both meet the same noise."""
+    small, large = (Service(folder / name, servers, workers=0, **UNLIMITED) for name in ("small", "large"))
+    with small, large:
+        tokens = {service: service.token(project="p") for service in (small, large)}
+        fill(small, 10_000)
+        fill(large, 100_000)
+        for query in ("", "cursor=100000000000000001000100", "status=failed", "name=m7"):
+            seconds = {small: [], large: []}
+            for service in (small, large) * 20:
+                load = send(service.url, tokens[service], [("GET", f"/v1/builds?{query}", None)] * 5, 1)
+                assert len(json.loads(load.bodies[0])["items"]) == 50
+                seconds[service] += load.seconds
+            few, many = (1000 * statistics.median(each) for each in seconds.values())
             print(
-                f"a page of {total:,} builds:",
-                ", ".join(f"{name} {ms:.2f} ms" for name, ms in medians.items()),
+                f"?{query}: {few:.1f} ms of 10,000 builds, {many:.1f} ms of 100,000; ratio {many / few:.2f}"
             )
-            start = total
 
 
 def transfer(folder, servers):

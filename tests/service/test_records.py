@@ -142,6 +142,14 @@ def test_a_project_at_its_limit_lets_others_by(records):
     assert records.claim().project == "greedy" and records.claim() is None
 
 
+def test_a_limit_of_zero_pauses_a_project(records):
+    records.submit()
+    for limit, starts in ((0, False), (None, True)):
+        with records.database.write() as connection:
+            access.set_job_limit(connection, "default", limit)
+        assert bool(records.claim()) == starts
+
+
 def test_an_expired_attempt_can_write_nothing(records):
     build_id = records.submit()
     first = records.claim()

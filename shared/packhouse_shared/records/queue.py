@@ -83,13 +83,9 @@ def enqueue(connection: Connection, new: Sequence[tuple[Record, BuildConfig, int
 
 def _can_start() -> ColumnElement[bool]:
     running = jobs.alias("running")
-    full = (
-        select(projects.c.name)
-        .join(running, running.c.project == projects.c.name)
-        .where(running.c.status == "running")
-        .group_by(projects.c.name, projects.c.job_limit)
-        .having(func.count() >= func.coalesce(projects.c.job_limit, bindparam("job_limit")))
-    )
+    count = select(func.count()).where(running.c.project == projects.c.name, running.c.status == "running")
+    limit = func.coalesce(projects.c.job_limit, bindparam("job_limit"))
+    full = select(projects.c.name).where(count.scalar_subquery() >= limit)
     return (jobs.c.status == "queued") & (jobs.c.due_at <= NOW) & jobs.c.project.not_in(full)
 
 
