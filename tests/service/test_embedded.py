@@ -32,9 +32,9 @@ def write_config(folder, **config):
 @pytest.mark.parametrize(
     ("orders", "code", "files", "words"),
     [
-        ({}, 0, ["coreml", "manifest.json"], "passed"),
-        ({"coreml": "miss"}, 1, ["manifest.json", "rejected"], "missed a gate"),
-        ({"capture": "raise RefusedError"}, 1, ["manifest.json"], "raised RefusedError"),
+        ({}, 0, ["coreml", "manifest.json", "report.html"], "passed"),
+        ({"coreml": "miss"}, 1, ["manifest.json", "rejected", "report.html"], "missed a gate"),
+        ({"capture": "raise RefusedError"}, 1, ["manifest.json", "report.html"], "raised RefusedError"),
         ({"capture": "raise InputError"}, 2, [], "raised InputError"),
         ({"capture": "raise MachineError"}, 3, [], "gave up after 3 attempts"),
     ],

@@ -45,4 +45,4 @@ def test_submit_writes_the_same_folder_as_build(real, tmp_path):
     packhouse("build", "model.json", "--out", "local", cwd=tmp_path, env=real.env, expect=1)
     files = hash_files(tmp_path / "remote")
     assert files == hash_files(tmp_path / "local")
-    assert {name.split("/")[0] for name in files} == {"coreml", "rejected", "manifest.json"}
+    assert {name.split("/")[0] for name in files} == {"coreml", "rejected", "manifest.json", "report.html"}

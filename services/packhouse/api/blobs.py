@@ -26,7 +26,7 @@ DOWNLOAD: dict[str, Any] = {"response_class": Response, "responses": {200: _BINA
 DOWNLOAD_HEADERS = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff"}
 
 
-def _read(service: Service, key: Key, size: int) -> Iterator[bytes]:
+def read_blob(service: Service, key: Key, size: int) -> Iterator[bytes]:
     try:
         for chunk in service.store.read(key):
             size -= len(chunk)
@@ -46,7 +46,7 @@ def download(service: Service, key: Key, size: int) -> Response:
     if doubted:
         # Damage shows only at the end, when all that is left to do is hang up. This time say why.
         deque(service.store.read(key), maxlen=0)
-    chunks = _read(service, key, size)
+    chunks = read_blob(service, key, size)
     # Read before the status is sent, so that a store that is down gives a 503.
     first = next(chunks)
     headers = DOWNLOAD_HEADERS | {"Content-Length": str(size), "ETag": f'"{key.sha256}"'}

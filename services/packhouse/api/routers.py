@@ -18,6 +18,7 @@ _MODULES = (
     "packhouse.api.webhooks",
     "packhouse.api.triggers",
     "packhouse.api.health",
+    "packhouse.web.pages",
 )
 
 

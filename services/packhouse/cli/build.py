@@ -26,8 +26,10 @@ def build(
     loaded = load_config(config)
     extras.require("worker", "build")
     from packhouse.cli.display import print_summary
+    from packhouse.web.report import write_report
 
     manifest = build_locally(loaded, out, verbose, cache)
+    write_report(out)
     print_summary(manifest, out)
     raise typer.Exit(0 if manifest.passed else 1)
 

@@ -59,6 +59,7 @@ def submit(
 
 def _collect(client: "Client", build_id: str, out: Path, verbose: bool) -> None:
     from packhouse.cli.display import Progress, print_summary
+    from packhouse.web.report import write_report
     from packhouse_shared.events import Event
 
     shown = 0
@@ -85,6 +86,7 @@ def _collect(client: "Client", build_id: str, out: Path, verbose: bool) -> None:
         raise CancelledError(f"build {build_id} was cancelled")
     if build.manifest:
         client.download(build_id, out)
+        write_report(out)
         print_summary(build.manifest, out)
     if build.error:
         raise build.error.to_exception()

@@ -111,6 +111,11 @@ class StoredApp:
         """Oldest first; with `name`, that one alone."""
         return [_app_build(row) for row in self._build_rows(name)]
 
+    def build_names(self) -> list[str]:
+        """Oldest first."""
+        query = select(app_builds.c.build).where(self._own(app_builds))
+        return list(self.connection.scalars(query.order_by(app_builds.c.created_at, app_builds.c.build)))
+
     def describe_builds(self, name: str | None = None) -> list[rest.ShippedBuild]:
         described = []
         for row in self._build_rows(name):

@@ -23,12 +23,15 @@ _AFTER = (
 _ADD = insert(entries)
 
 
+def count(connection: Connection, build_id: str, kind: Kind) -> int:
+    return connection.scalar(_LAST, {"build": build_id, "kind": kind}) or 0
+
+
 def append(connection: Connection, build_id: str, kind: Kind, texts: Sequence[str]) -> None:
     """The build must be locked."""
     if not texts:
         return
-    last = connection.scalar(_LAST, {"build": build_id, "kind": kind}) or 0
-    numbered = enumerate(texts, last + 1)
+    numbered = enumerate(texts, count(connection, build_id, kind) + 1)
     connection.execute(
         _ADD, [{"build_id": build_id, "kind": kind, "number": n, "text": t} for n, t in numbered]
     )

@@ -1,0 +1,1 @@
+"""The web pages, and the report of a local build. All but `pages` works in the light install."""

@@ -1,0 +1,139 @@
+"""What the build page and the report show of a manifest, beyond its plain fields."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from packhouse.web import formatting
+from packhouse.web.charts import Axis, Bar, Dot, Plot, Series, bars, plot
+from packhouse.web.snippets import Snippet, snippets
+from packhouse_shared.manifest import Failure, Manifest, Package
+
+
+class _Weight(BaseModel):
+    name: str
+    scheme: str
+    size_bytes: int
+    error: float | None
+
+
+class _Candidate(BaseModel):
+    size_bytes: int
+    psnr_db: float | None
+    accurate_enough: bool
+    chosen: bool
+    layers: dict[str, int]
+
+
+class _Compression(BaseModel):
+    """The keys of a package's `details` that compression writes."""
+
+    layers: dict[str, int] = {}
+    weights: list[_Weight] = []
+    error_shares: dict[str, float | None] = {}
+    candidates: list[_Candidate] = []
+    recipe: dict[str, Any] = {}
+
+
+def as_yaml(data: object) -> str:
+    return yaml.safe_dump(data, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100)
+
+
+@dataclass
+class PackageView:
+    package: Package
+    config: dict[str, Any]
+
+    @cached_property
+    def compression(self) -> _Compression:
+        try:
+            return _Compression.model_validate(self.package.details)
+        except ValidationError:
+            # A model's own code can reach these keys, and must not be able to break the page.
+            return _Compression()
+
+    def bytes_by_kind(self) -> list[Bar]:
+        contents, whole = self.package.contents, self.package.size_bytes
+        if contents is None or not whole:
+            return []
+        kinds = {f"{name} weights": size for name, size in contents.weight_bytes_by_type.items()}
+        kinds = kinds or {"weights": contents.weight_bytes}
+        kinds["program and metadata"] = max(whole - contents.weight_bytes, 0)
+        return bars(
+            Bar(kind, size, formatting.size(size), formatting.share(size / whole))
+            for kind, size in kinds.items()
+        )
+
+    def largest_layers(self) -> list[Bar]:
+        weights = self.compression.weights
+        return bars((Bar(w.name, w.size_bytes, formatting.size(w.size_bytes), w.scheme) for w in weights), 5)
+
+    def output_error_by_layer(self) -> list[Bar]:
+        shares = self.compression.error_shares.items()
+        return bars((Bar(name, share, formatting.share(share)) for name, share in shares if share), 9)
+
+    def weight_error_by_layer(self) -> list[Bar]:
+        weights = self.compression.weights
+        return bars((Bar(w.name, w.error, f"{w.error:.2%}", w.scheme) for w in weights if w.error), 9)
+
+    def curve(self) -> Plot | None:
+        dots = [
+            Dot(
+                each.size_bytes,
+                each.psnr_db,
+                f"{formatting.size(each.size_bytes)}, {formatting.decibels(each.psnr_db)}: "
+                + ", ".join(f"{count} {scheme}" for scheme, count in each.layers.items()),
+                "chosen" if each.chosen else "" if each.accurate_enough else "hollow",
+            )
+            for each in self.compression.candidates
+            if each.psnr_db is not None
+        ]
+        return plot(Axis("size", formatting.size), Axis("PSNR, dB", formatting.number), [Series("", dots)])
+
+    def recipe(self) -> str:
+        return yaml.safe_dump(self.compression.recipe, sort_keys=False) if self.compression.recipe else ""
+
+    def operators(self) -> dict[str, list[tuple[str, int]]]:
+        """With their calls, by what runs them."""
+        contents = self.package.contents
+        own = contents.operators if contents else dict.fromkeys(self.package.operators, 0)
+        groups = {"the runtime": own} | (contents.delegated if contents else {})
+        return {place: Counter(counts).most_common() for place, counts in groups.items() if counts}
+
+    def snippets(self) -> list[Snippet]:
+        methods = [self.config, *self.config.get("methods", {}).values()]
+        inputs = (pair for method in methods for pair in method.get("inputs", {}).items())
+        return snippets(self.package, frozenset(name for name, spec in inputs if spec.get("image")))
+
+
+@dataclass
+class BuildView:
+    manifest: Manifest
+
+    def packages(self) -> list[PackageView]:
+        return [PackageView(package, self.manifest.config) for package in self.manifest.packages]
+
+    def failures(self) -> list[tuple[list[str], Failure]]:
+        """Each with its targets, as one that comes before conversion is every target's."""
+        groups: dict[tuple[str, str], tuple[list[str], Failure]] = {}
+        for failure in self.manifest.failures:
+            groups.setdefault((failure.stage, failure.message), ([], failure))[0].append(failure.target)
+        return list(groups.values())
+
+    def headline(self) -> str:
+        packages, failures = self.manifest.packages, self.manifest.failures
+        if self.manifest.passed:
+            count = len(packages)
+            subject = "The package was" if count == 1 else "Both were" if count == 2 else f"All {count} were"
+            subject = subject.replace(" were", " packages were")
+            return f"{subject} run from the saved bytes, compared with the model, and met every gate."
+        targets = {each.target for each in packages} | {each.target for each in failures}
+        passed = sum(package.verification.passed for package in packages)
+        return f"{len(targets) - passed} of {formatting.counted(len(targets), 'target')} did not pass."
+
+    def config(self) -> str:
+        return as_yaml(self.manifest.config)

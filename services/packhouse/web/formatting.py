@@ -1,0 +1,86 @@
+"""Figures and times as people read them. Whatever wasn't measured is a dash."""
+
+import math
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import wraps
+from typing import Any
+
+from packhouse_shared.interface import format_shape
+
+NOTHING = "\N{EN DASH}"
+
+
+def _figure(write: Callable[[float], str]) -> Callable[[float | None], str]:
+    @wraps(write)
+    def written(value: float | None) -> str:
+        return NOTHING if value is None or math.isnan(value) else write(value)
+
+    return written
+
+
+@_figure
+def size(value: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if abs(value) < 999.5:
+            return f"{value:.3g} {unit}"
+        value /= 1000
+    return f"{value:.3g} GB"
+
+
+@_figure
+def decibels(value: float) -> str:
+    return f"{value:.1f} dB"
+
+
+@_figure
+def share(value: float) -> str:
+    """Only the whole is shown as 100%."""
+    return "100%" if value == 1 else f"{min(value, 0.999) if value < 1 else value:.1%}"
+
+
+@_figure
+def growth(ratio: float) -> str:
+    return f"{ratio - 1:+.1%}"
+
+
+@_figure
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+
+@_figure
+def microseconds(value: float) -> str:
+    if value < 999.5:
+        return f"{value:.3g} \N{MICRO SIGN}s"
+    return f"{value / 1e3:.3g} ms" if value < 999_500 else f"{value / 1e6:,.2f} s"
+
+
+@_figure
+def seconds(value: float) -> str:
+    if value < 59.5:
+        return f"{max(value, 0):.1f} s" if value < 10 else f"{value:.0f} s"
+    minutes, rest = divmod(round(value), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def moment(value: datetime | float) -> datetime:
+    return value.astimezone(UTC) if isinstance(value, datetime) else datetime.fromtimestamp(value, UTC)
+
+
+def ago(value: datetime) -> str:
+    passed = (datetime.now(UTC) - value).total_seconds()
+    for unit, length, below in (("min", 60, 60), ("h", 3600, 24), ("d", 86_400, 14)):
+        if 1 <= passed / length < below:
+            return f"{passed // length:.0f} {unit} ago"
+    return "just now" if abs(passed) < 60 else f"{value:%Y-%m-%d}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+FILTERS: dict[str, Callable[..., Any]] = {"shape": format_shape} | {
+    each.__name__: each
+    for each in (size, decibels, share, growth, number, microseconds, seconds, moment, ago, counted)
+}

@@ -1,0 +1,116 @@
+"""Code that loads a package and calls it once, with the names, types and shapes that it really has."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from packhouse.release.layout.swift import literal as swift_text
+from packhouse_shared.interface import Feature, Method, Range
+from packhouse_shared.manifest import Package
+
+# For each type: the element in Swift, and the array in Kotlin where the runtimes take one.
+_TYPES = {
+    "float32": ("Float", "FloatArray"),
+    "float64": ("Double", "DoubleArray"),
+    "float16": ("Float16", None),
+    "int64": ("Int64", "LongArray"),
+    "int32": ("Int32", "IntArray"),
+    "int16": ("Int16", None),
+    "int8": ("Int8", "ByteArray"),
+    "uint8": ("UInt8", None),
+    "bool": ("Bool", None),
+}
+
+
+@dataclass(frozen=True)
+class Snippet:
+    language: str
+    lines: list[str]
+
+
+def snippets(package: Package, images: frozenset[str]) -> list[Snippet]:
+    """`images` names the inputs that the config declares as pictures."""
+    if not package.methods:
+        return []
+    file, method = PurePosixPath(package.path), package.methods[0]
+    if package.format == "coreml":
+        return [Snippet("Swift", _core_ml(file, method, len(package.methods) > 1, images))]
+    if package.format == "lite":
+        return [Snippet("Kotlin", _kotlin(file, method, "org.pytorch", "LiteModuleLoader", "IValue"))]
+    swift = Snippet("Swift", _executorch_swift(file, method))
+    if package.details.get("backend") == "coreml":
+        return [swift]
+    return [Snippet("Kotlin", _kotlin(file, method, "org.pytorch.executorch", "Module", "EValue")), swift]
+
+
+def _inputs(method: Method) -> list[Feature]:
+    return list({port.feature.name: port.feature for port in method.inputs if port.feature}.values())
+
+
+def _largest(feature: Feature) -> list[int]:
+    sizes = (each.max if isinstance(each, Range) else each for each in feature.shape)
+    return [max(size, default=1) if isinstance(size, list) else size or 1 for size in sizes]
+
+
+def _kotlin_text(text: str) -> str:
+    return json.dumps(text).replace("$", "\\$")
+
+
+def _core_ml(file: PurePosixPath, method: Method, several: bool, images: frozenset[str]) -> list[str]:
+    pictures = {port.feature.name for port in method.inputs if port.feature and port.name in images}
+    lines = [
+        "import CoreML",
+        "",
+        "// Xcode compiles the .mlpackage when you add it to a target.",
+        f'let url = Bundle.main.url(forResource: {swift_text(file.stem)}, withExtension: "mlmodelc")!',
+        "let configuration = MLModelConfiguration()",
+        *([f"configuration.functionName = {swift_text(method.function or method.name)}"] if several else []),
+        "let model = try MLModel(contentsOf: url, configuration: configuration)",
+        *(["let state = model.makeState()"] if method.state else []),
+        "let inputs = try MLDictionaryFeatureProvider(dictionary: [",
+    ]
+    for each in _inputs(method):
+        array = f"MLMultiArray(shape: {_largest(each)}, dataType: .{each.dtype}),  // Fill it."
+        picture = f"MLFeatureValue(pixelBuffer: pixels),  // A CVPixelBuffer for {_largest(each)}."
+        lines.append(f"    {swift_text(each.name)}: {picture if each.name in pictures else array}")
+    lines += [
+        "])",
+        f"let outputs = try model.prediction(from: inputs{', using: state' * bool(method.state)})",
+    ]
+    if first := next((port.feature for port in method.outputs if port.feature), None):
+        lines.append(f"let result = outputs.featureValue(for: {swift_text(first.name)})")
+    return lines
+
+
+def _executorch_swift(file: PurePosixPath, method: Method) -> list[str]:
+    lines = [
+        "import ExecuTorch",
+        "",
+        f'let module = Module(filePath: Bundle.main.path(forResource: {swift_text(file.stem)}, ofType: "pte")!)',
+        f"let outputs: [Value] = try module.execute({swift_text(method.function or method.name)}, [",
+    ]
+    for each in _inputs(method):
+        shape, element = _largest(each), _TYPES.get(each.dtype, (None, None))[0]
+        values = f"Array(repeating: {'false' if element == 'Bool' else 0}, count: {math.prod(shape)})"
+        tensor = f"Tensor<{element}>({values}, shape: {shape})" if element else f'fatalError("{each.dtype}")'
+        lines.append(f"    {tensor},  // {swift_text(each.name)}")
+    return [*lines, "])"]
+
+
+def _kotlin(file: PurePosixPath, method: Method, library: str, loader: str, value: str) -> list[str]:
+    call = "runMethod" if value == "IValue" else "execute"
+    lines = [
+        *(f"import {library}.{name}" for name in sorted((loader, value, "Tensor"))),
+        "",
+        "// The runtime loads by path, so copy the asset to filesDir first.",
+        f"val module = {loader}.load(context.filesDir.resolve({_kotlin_text(file.name)}).path)",
+        f"val outputs = module.{call}(",
+        f"    {_kotlin_text(method.function or method.name)},",
+    ]
+    for each in _inputs(method):
+        shape, array = _largest(each), _TYPES.get(each.dtype, (None, None))[1]
+        made = f"Tensor.fromBlob({array}({math.prod(shape)}), longArrayOf({', '.join(map(str, shape))}))"
+        tensor = made if array else f'TODO("a {each.dtype} tensor") as Tensor'
+        lines.append(f"    {value}.from({tensor}),  // {_kotlin_text(each.name)}")
+    return [*lines, ")"]

@@ -1,0 +1,70 @@
+"""What the web pages ask of the builds. Their rows are large, so each query picks ids from an index first."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, func, select
+
+from packhouse_shared import rest
+from packhouse_shared.records.database import NOW, Record
+from packhouse_shared.records.tables import builds, jobs
+
+_SUMMARY = [builds.c[name] for name in rest.BuildSummary.model_fields]
+# How far back a model's versions are looked for.
+_RECENT_BUILDS = 500
+
+
+def summaries(connection: Connection, ids: Sequence[str]) -> list[rest.BuildSummary]:
+    """Newest first."""
+    query = select(*_SUMMARY).where(builds.c.id.in_(ids)).order_by(builds.c.id.desc())
+    return [rest.BuildSummary.model_validate(row) for row in connection.execute(query).mappings()]
+
+
+def search_builds(
+    connection: Connection, project: str, words: Sequence[str], status: str, limit: int, cursor: str | None
+) -> rest.Page[rest.BuildSummary]:
+    """Each word must be in the name, or start the version or the id."""
+    query = select(builds.c.id).where(builds.c.project == project)
+    for word in map(str.lower, words):
+        matches = builds.c.name.icontains(word, autoescape=True)
+        matches |= builds.c.version.istartswith(word, autoescape=True)
+        query = query.where(matches | builds.c.id.startswith(word, autoescape=True) if word[6:] else matches)
+    if status:
+        # As an expression, it keeps the planner off the status's own index, which lacks the names.
+        query = query.where((builds.c.status + "" if words else builds.c.status) == status)
+    if cursor:
+        query = query.where(builds.c.id < cursor)
+    ids = connection.scalars(query.order_by(builds.c.id.desc()).limit(limit + 1)).all()
+    following = ids[limit - 1] if len(ids) > limit else None
+    return rest.Page[rest.BuildSummary](items=summaries(connection, ids[:limit]), next_cursor=following)
+
+
+def built_models(connection: Connection, project: str, limit: int, cursor: str | None) -> Sequence[Record]:
+    """By name: how many builds it has, and the latest one's id."""
+    query = select(builds.c.name, func.count().label("builds"), func.max(builds.c.id).label("latest"))
+    query = query.where(builds.c.project == project, builds.c.name > (cursor or ""))
+    return connection.execute(query.group_by(builds.c.name).order_by(builds.c.name).limit(limit)).all()
+
+
+def recent_builds(connection: Connection, project: str, name: str) -> Sequence[Record]:
+    """Newest first."""
+    query = select(builds.c.id, builds.c.version, builds.c.status).filter_by(project=project, name=name)
+    return connection.execute(query.order_by(builds.c.id.desc()).limit(_RECENT_BUILDS)).all()
+
+
+def config_of(connection: Connection, build_id: str) -> object:
+    return connection.scalar(select(builds.c.config).filter_by(id=build_id))
+
+
+def queue_depths(connection: Connection, project: str) -> Sequence[Record]:
+    age = (NOW - func.min(jobs.c.queued_at)).label("age")
+    query = select(jobs.c.queue, jobs.c.status, func.count().label("jobs"), age)
+    query = query.where(jobs.c.status.in_(rest.ACTIVE), jobs.c.project + "" == project)
+    return connection.execute(query.group_by(jobs.c.queue, jobs.c.status)).all()
+
+
+def next_jobs(connection: Connection, project: str, status: rest.Status, limit: int) -> Sequence[Record]:
+    """In the order that they are served."""
+    shown = [jobs.c[name] for name in ("build_id", "target", "queue", "status", "worker", "queued_at")]
+    query = select(*shown, builds.c.name, builds.c.version, builds.c.priority).join(builds)
+    query = query.where(jobs.c.status == status, jobs.c.project + "" == project)
+    return connection.execute(query.order_by(jobs.c.tier, jobs.c.rank).limit(limit)).all()
