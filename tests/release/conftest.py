@@ -1,5 +1,6 @@
 import pytest
 
+from tests.release.served import Inbox, Team, loopback
 from tests.release.stand_in import Project
 
 
@@ -9,11 +10,27 @@ def project(tmp_path, monkeypatch):
     # These tests may themselves run in a pipeline.
     for name in (
         "PACKHOUSE_SERVER",
-        "PACKHOUSE_TOKEN",
         "GITHUB_ACTIONS",
         "GITHUB_STEP_SUMMARY",
         "GITHUB_WORKSPACE",
+        "CI_TAG",
+        "CI_COMMIT_TAG",
     ):
         monkeypatch.delenv(name, raising=False)
     (tmp_path / "app").mkdir()
     return Project(tmp_path / "app")
+
+
+@pytest.fixture
+def team(service):
+    team = Team(service, "pipeline")
+    with team.client:
+        yield team
+
+
+@pytest.fixture
+def inbox():
+    inbox = Inbox()
+    with loopback(inbox) as inbox.url:
+        yield inbox
+        inbox.hang_up.set()

@@ -217,7 +217,8 @@ def test_mistakes_are_named_with_their_place(project, text, words):
 
 
 def test_a_file_as_windows_saves_it(project):
-    text = f"App: notes\r\nModels: .\\{project.model()}\r\nPlatforms: iOS, Android\r\nShipped: {{build: 4.10, format: ExecuTorch}}\r\n"
+    text = f"App: notes\r\nModels: .\\{project.model()}\r\n"
+    text += "Platforms: iOS, Android\r\nShipped: {build: 4.10, format: ExecuTorch}\r\n"
     (project.folder / "release.yaml").write_text(text, encoding="utf-16", newline="")
     release = load_release(project.folder / "release.yaml")
     assert (release.names, list(release.policy.platforms)) == (["sentiment"], ["ios", "android"])

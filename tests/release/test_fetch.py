@@ -77,13 +77,17 @@ def test_a_tampered_or_broken_download_leaves_the_earlier_files_whole(project, f
     verify_files(read_lock(project.lock)[0], project.folder / "out")
 
 
-def test_a_folder_of_somebody_elses_files_is_refused(project):
+@pytest.mark.parametrize("path", ["android/build.gradle.kts", "android/src/Main.kt"])
+def test_an_apps_own_folder_is_never_taken_over(project, path):
+    project.check(project.model(), platforms="ios")
+    (project.folder / "out" / path).parent.mkdir(parents=True)
+    (project.folder / "out" / path).write_text("the app's own")
+    before = fetched(project)
+    assert path in before and fetched(project) == before
     project.check(project.model())
-    (project.folder / "out/ios").mkdir(parents=True)
-    (project.folder / "out/ios/Package.swift").write_text("the app's own")
     with pytest.raises(InputError, match="choose another --out"):
         fetched(project)
-    assert [data for data, *_ in snapshot(project.folder / "out").values()] == [b"the app's own"]
+    assert snapshot(project.folder / "out") == before
 
 
 @pytest.mark.parametrize(
@@ -151,7 +155,8 @@ import packhouse.app1intete_models.BundledModel;
 public class Main {
     public static void main(String[] arguments) throws Exception {
         for (BundledModel each : BundledModel.values()) {
-            System.out.println(each.modelName + "\\t" + each.fileName + "\\t" + each.file(new android.content.Context()));
+            Object file = each.file(new android.content.Context());
+            System.out.println(each.modelName + "\\t" + each.fileName + "\\t" + file);
         }
     }
 }

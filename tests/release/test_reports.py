@@ -1,5 +1,6 @@
 """Reports as other programs read them, with hostile text in every field that can hold some."""
 
+import json
 import re
 from html.parser import HTMLParser
 from urllib.parse import unquote
@@ -9,7 +10,9 @@ from junitparser import Failure, JUnitXml, Skipped
 from markdown_it import MarkdownIt
 
 from packhouse.release import reports
+from packhouse.webhooks.bodies import render
 from packhouse_shared.release.verdict import Finding, Kept, PackageSummary, Verdict
+from packhouse_shared.release.webhooks import Message, NewWebhook
 from tests.support.cli import packhouse
 
 HOSTILE = [
@@ -102,3 +105,11 @@ def test_bad_input_replaces_an_earlier_report(project):
     assert "release.yaml:3: models[0]: sentiment is in a server's registry" in result.stderr
     (suite,) = JUnitXml.fromfile(str(junit))
     assert (suite.tests, suite.errors) == (1, 1)
+
+
+def test_text_cannot_mention_a_slack_channel():
+    message = Message(
+        type="release.blocked", timestamp=0, data={"summary": "s", "blockers": ["<!channel> &"]}
+    )
+    body, _ = render(NewWebhook(url="https://receiver.invalid/", kind="slack"), message)
+    assert json.loads(body)["text"] == "release.blocked: s\n&lt;!channel&gt; &amp;"

@@ -9,7 +9,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,8 @@ from packhouse_shared.hashing import hash_file
 from packhouse_shared.operators.writing import write_if_changed
 from packhouse_shared.rest import Blob
 
-STATE = ".packhouse"
+_STATE = ".packhouse"
+_SOURCES = {"ios": "Sources", "android": "src"}
 
 # Adds to a partial file what it lacks of a pinned one.
 Source = Callable[[Blob, Path], None]
@@ -48,9 +49,15 @@ def wrong_files(tree: Tree, out: Path) -> list[str]:
     return [path for path, content in tree.items() if not _is_right(out / path, _as_blob(content))]
 
 
+def _platforms(paths: Iterable[str]) -> set[str]:
+    return {path.partition("/")[0] for path in paths}
+
+
 def strays(tree: Tree, out: Path) -> list[str]:
     """Files that the lock doesn't pin, in the folders that are compiled or copied into the app whole."""
-    files = (file for folder in ("ios/Sources", "android/src") for file in sorted((out / folder).rglob("*")))
+    files = (
+        file for name in sorted(_platforms(tree)) for file in sorted((out / name / _SOURCES[name]).rglob("*"))
+    )
     paths = (
         file.relative_to(out).as_posix() for file in files if not file.is_dir() and file.name != ".DS_Store"
     )
@@ -61,16 +68,19 @@ def fetch(tree: Tree, out: Path, source: Source) -> Fetched:
     with _alone_in(out) as state:
         index, staging = state / "files.json", state / "partial"
         staging.mkdir(exist_ok=True)
-        earlier, wrong = _listed(index), wrong_files(tree, out)
-        if taken := [path for path in wrong if (out / path).exists()] if earlier is None else []:
-            raise InputError(
-                f"{out / taken[0]} was not written by `release fetch`; move it, or choose another --out"
-            )
+        earlier, wrong, unpinned = _listed(index), wrong_files(tree, out), strays(tree, out)
+        # An app's own ios/ or android/ folder must never be taken for ours.
+        ours = _platforms(earlier)
+        for path in (*wrong, *unpinned):
+            if not _platforms([path]) <= ours and (out / path).exists():
+                raise InputError(
+                    f"{out / path} was not written by `release fetch`; move it, or choose another --out"
+                )
         ready = _gather({path: tree[path] for path in wrong}, staging, source)
 
         # Listed before they are written, so that a fetch which is cut short leaves nothing unaccounted for.
-        write_if_changed(index, json.dumps(sorted({*(earlier or ()), *tree}), indent=1))
-        stale = {*earlier, *strays(tree, out)} - set(tree) if earlier is not None else set()
+        write_if_changed(index, json.dumps(sorted({*earlier, *tree}), indent=1))
+        stale = {*earlier, *unpinned} - set(tree)
         for path in stale:
             _remove(out / path, out)
         for path, file in ready.items():
@@ -84,7 +94,7 @@ def fetch(tree: Tree, out: Path, source: Source) -> Fetched:
 @contextmanager
 def _alone_in(out: Path) -> Iterator[Path]:
     """Two build steps may fetch into one folder at once."""
-    state = out / STATE
+    state = out / _STATE
     try:
         state.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -94,16 +104,14 @@ def _alone_in(out: Path) -> Iterator[Path]:
         yield state
 
 
-def _listed(index: Path) -> list[str] | None:
-    """None for a folder that no fetch has written."""
+def _listed(index: Path) -> list[str]:
+    """What earlier fetches wrote."""
     try:
         paths = json.loads(index.read_bytes())
         return [
             path for path in paths if path.startswith(("ios/", "android/")) and ".." not in path.split("/")
         ]
-    except FileNotFoundError:
-        return None
-    except (ValueError, TypeError, AttributeError):
+    except (FileNotFoundError, ValueError, TypeError, AttributeError):
         return []
 
 

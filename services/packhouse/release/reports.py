@@ -148,11 +148,9 @@ def terminal(verdict: Verdict) -> str:
             grouped.setdefault((finding.outcome, finding.message), []).append(finding)
     lines += [f"note: {note}" for note in _kept(verdict)] + [f"warning: {each}" for each in verdict.warnings]
     for (outcome, message), findings in grouped.items():
-        lines += [f"{outcome.upper() if each.blocks else outcome} {each.title}" for each in findings]
-        lines.append(message)
-    # The bar keeps a line of a user's text from starting with `::`, which a CI runner takes as a command.
-    messages = {message for _, message in grouped}
-    shown = (
-        "  | " * (line in messages) + line.replace("\n", "\n  | ") for line in [*lines, verdict.headline]
-    )
-    return showable("\n".join(shown)).replace("##[", "## [")
+        titles = (f"{outcome.upper() if each.blocks else outcome} {each.title}" for each in findings)
+        *others, last = titles
+        lines += [*others, f"{last}\n{message}"]
+    # The bar keeps a user's line from starting with `::`, which a CI runner takes as a command.
+    shown = "\n".join(line.replace("\n", "\n  | ") for line in [*lines, verdict.headline])
+    return showable(shown).replace("##[", "## [")
