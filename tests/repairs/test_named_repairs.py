@@ -62,9 +62,9 @@ def test_mends_is_listed_and_can_be_switched_off(name):
 @pytest.mark.parametrize("target", [CORE_ML, XNNPACK], ids=["coreml", "executorch"])
 def test_a_plain_model_needs_no_repair(target):
     net = nn.Sequential(
-        nn.Conv2d(4, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU6(), nn.MaxPool2d(2), nn.Dropout(), nn.SiLU(),
-        nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 6, bias=False), nn.LayerNorm(6), nn.GELU(),
-        nn.Softmax(1),
+        nn.Conv2d(4, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU6(), nn.MaxPool2d(2), nn.Dropout(),
+        nn.SiLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 6, bias=False), nn.LayerNorm(6),
+        nn.GELU(), nn.Softmax(1),
     )  # fmt: skip
 
     def model(img, *, net=net):

@@ -38,7 +38,7 @@ class DataEscapesError(Exception):
 
 
 class _Taint(TorchDispatchMode):
-    """Follows which memory holds something computed from the inputs or the state. Views share their base's."""
+    """Follows which memory holds something computed from the inputs or state. Views share their base's."""
 
     def __init__(self, seeds: Sequence[torch.Tensor], runs_on: bool = False) -> None:
         super().__init__()

@@ -103,7 +103,8 @@ def _check_spans(program: ExportedProgram, inputs: list[InputSpec], spans: list[
             if bounds.lower > max(span.min, 2) or bounds.upper < span.max:
                 causes.append(
                     Cause(
-                        f"one graph covers axis {axis} of {spec.name!r} only from {bounds.lower} to {bounds.upper}, not {span}",
+                        f"one graph covers axis {axis} of {spec.name!r} "
+                        f"only from {bounds.lower} to {bounds.upper}, not {span}",
                         hint="narrow the range, or remove the code that branches on this size",
                     )
                 )

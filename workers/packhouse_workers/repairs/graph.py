@@ -11,6 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
+from torch.fx._lazy_graph_module import _use_lazy_graph_module
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
@@ -29,6 +30,7 @@ class Graph:
         self.ranges = program.range_constraints
         self.constants: dict[Node, torch.Tensor] = {}
         self.inputs: list[Node] = []
+        self._traces: dict[Any, GraphModule] = {}
         # What the target did wrong with a call, by the call's signature.
         self.faults: dict[str, str] = {}
         values = [node.meta.get("val") for node in self.fx.nodes]
@@ -99,10 +101,19 @@ class Graph:
                 self.substitute(user, new[user.args[1]])
         self.fx.erase_node(node)
 
-    def trace(self, function: Callable[..., Any], arguments: Any) -> tuple[GraphModule, list[Node]]:
-        """The operators that `function(*arguments)` runs, and the nodes that its placeholders stand for."""
+    def trace(
+        self, function: Callable[..., Any], arguments: Any, key: Any = None
+    ) -> tuple[GraphModule, list[Node]]:
+        """The operators that `function(*arguments)` runs, and the nodes that its placeholders stand for.
+
+        Calls with one `key` share a trace, as a model repeats its layers.
+        """
         leaves, structure = pytree.tree_flatten(arguments)
         sources = list(dict.fromkeys(n for n in leaves if isinstance(n, Node) and n.op != "get_attr"))
+
+        key = key and (key, *(sources.index(leaf) for leaf in leaves if isinstance(leaf, Node)))
+        if key in self._traces:
+            return self._traces[key], sources
 
         def call(*values: Any) -> Any:
             given = dict(zip(sources, values, strict=True))
@@ -119,7 +130,7 @@ class Graph:
         def run(callee: Callable[..., Any]) -> GraphModule:
             values = [value(node) for node in sources]
             values = [self.blank(v.shape, v.dtype) if isinstance(v, torch.Tensor) else v for v in values]
-            with self.fake_mode, enable_python_dispatcher():
+            with self.fake_mode, enable_python_dispatcher(), _use_lazy_graph_module(True):
                 traced: GraphModule = make_fx(callee)(*values)
             return traced
 
@@ -127,6 +138,8 @@ class Graph:
         if any(_mutates(node) for node in traced.graph.nodes):
             traced = run(torch.func.functionalize(traced))
         traced.graph.eliminate_dead_code()
+        if key:
+            self._traces[key] = traced
         return traced, sources
 
     def splice(self, traced: GraphModule, sources: list[Node], before: Node) -> tuple[Any, list[Node]]:

@@ -34,7 +34,7 @@ from packhouse_workers.repairs.rewrites import REWRITES, Unsuited
 
 aten = torch.ops.aten
 _DEEPEST = 16
-_POOLS = (aten.max_pool2d.default, aten.max_pool2d_with_indices.default, aten.avg_pool2d.default)
+POOLS = (aten.max_pool2d.default, aten.max_pool2d_with_indices.default, aten.avg_pool2d.default)
 # PyTorch's own decompositions of these fix the sequence's length, or call oneDNN.
 _RECURRENT = (aten.lstm.input, aten.gru.input, aten.rnn_tanh.input, aten.rnn_relu.input)
 _COPIES = (aten.clone.default, aten.alias.default, aten.detach.default, aten.lift_fresh_copy.default)
@@ -118,7 +118,7 @@ def _folded(graph: Graph, node: Node, ledger: Ledger) -> bool:
 def _is_settled(graph: Graph, node: Node, dialect: Dialect) -> bool:
     if any(map(scalars.is_read, node.all_input_nodes)) or (graph.faults and signature(node) in graph.faults):
         return False
-    if node.target in _POOLS:
+    if node.target in POOLS:
         # XNNPACK's partitioner reads these without looking for defaults.
         x, kernel, stride, padding, *rest = arguments(node)
         node.args = (x, *(spread(each, 2) for each in (kernel, stride or kernel, padding)), *rest)
@@ -162,11 +162,16 @@ def _rewrite(graph: Graph, node: Node, dialect: Dialect, ledger: Ledger) -> list
     depth, is_faulty = node.meta.get("depth", 0), graph.faults and signature(node) in graph.faults
     if is_faulty and not ledger.allows("avoid-faults"):
         return None
-    for name, function, given in _candidates(graph, node, dialect) if depth < _DEEPEST else ():
+    is_repeatable = isinstance(node.target, torch._ops.OpOverload) and is_static(node, node.all_input_nodes)
+    for number, (name, function, given) in enumerate(
+        _candidates(graph, node, dialect) if depth < _DEEPEST else ()
+    ):
         if name and not ledger.allows(name):
             continue
         try:
-            traced, sources = graph.trace(function, given)
+            traced, sources = graph.trace(
+                function, given, (signature(node), number) if is_repeatable else None
+            )
         except MemoryError:
             raise
         except Unsuited:

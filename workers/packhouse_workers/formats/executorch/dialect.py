@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.node import map_aggregate
 
 from packhouse_workers.repairs.boundary import Boundary
-from packhouse_workers.repairs.legalize import Dialect
+from packhouse_workers.repairs.legalize import POOLS, Dialect
 from packhouse_workers.repairs.nodes import arguments, overloads, tensors_of, value
 
 aten = torch.ops.aten
@@ -37,6 +37,8 @@ _CONDITIONS: dict[Any, Callable[..., bool]] = {
     aten.remainder.Tensor: lambda x, _: x.is_floating_point(),
     # XNNPACK samples by the ratio of the sizes, and not by the factor that was given.
     aten.upsample_bilinear2d.vec: lambda x, size, _, factors: all(each % 1 == 0 for each in factors or ()),
+    # XNNPACK claims these without a batch too, and then can't lay them out.
+    **dict.fromkeys(POOLS, lambda x, *_: x.dim() == 4),
     aten.index_put.default: lambda x, indices, update, accumulate: False,
     aten.constant_pad_nd.default: lambda x, amounts, fill: (
         math.isfinite(fill) and all(isinstance(each, int) and each >= 0 for each in amounts)

@@ -11,10 +11,21 @@ from torch import Tensor
 from torch.nn import functional
 
 from packhouse_workers.repairs.nodes import spread
-from packhouse_workers.repairs.rewrites.registry import family, require_static
+from packhouse_workers.repairs.rewrites.registry import Unsuited, family, require_static
 
 aten = torch.ops.aten
 rewrites = family("rewrite-layers")
+
+
+def _with_batch(operator: Any, x: Tensor, *options: Any) -> Any:
+    if x.dim() != 3:
+        raise Unsuited
+    result = operator(x[None], *options)
+    return result[0] if isinstance(result, Tensor) else [each[0] for each in result]
+
+
+for _operator in (aten.max_pool2d.default, aten.max_pool2d_with_indices.default, aten.avg_pool2d.default):
+    family(None)(_operator)(partial(_with_batch, _operator))
 
 
 def _max_pool(
@@ -79,8 +90,6 @@ def avg_pool2d(
     x: Tensor, kernel: Sequence[int], stride: Sequence[int], padding: Sequence[int], ceil: bool,
     with_padding: bool, divisor: int | None,
 ) -> Any:  # fmt: skip
-    if x.dim() == 3:
-        return aten.avg_pool2d(x[None], kernel, stride, padding, ceil, with_padding, divisor)[0]
     require_static(x.shape[-2:])
     for axis in (0, 1):
         options = [
