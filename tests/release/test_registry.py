@@ -96,6 +96,9 @@ def test_only_a_published_release_changes_anything_or_is_grown_from(team, servic
     assert growth() == ["unchecked"]
     team.release(one, publish=True)
     assert growth() == ["passed"]
+    assert "no app 'notse'" in team.release(two, app="notse").verdict.warnings[0]
+    with pytest.raises(RequestError, match="spells 'Notes' as 'notes'"):
+        team.release(two, app="Notes")
     assert [model["version"] for model in team.http.get("/v1/apps/notes").json()["models"]] == ["1"]
 
 

@@ -26,7 +26,8 @@ class BuiltModel:
 class Records:
     """What only a server knows."""
 
-    shipped: list[AppBuild]
+    # None for an app that the server has never heard of.
+    shipped: list[AppBuild] | None
     # The registry's entry for a name and a version.
     registered: Callable[[str, str], PinnedModel | None]
     # The version that an app build is given today, by the model's name, leaving out one version.

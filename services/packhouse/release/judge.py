@@ -28,6 +28,10 @@ def judge(plan: Plan) -> Verdict:
         {model.name for model in last.models} - {model.name for model in plan.facts.models} if last else set()
     )
     warnings += [f"{name} was in the last release, and is not in this one" for name in sorted(gone)]
+    if plan.facts.records and plan.facts.records.shipped is None:
+        warnings.append(
+            f"the server has no app {plan.facts.policy.app!r} yet, and so no shipped builds of it"
+        )
     packages = [
         PackageSummary(
             model=item.model.name,

@@ -46,7 +46,7 @@ class Plan:
         self.candidates = [PlacedBuild.of(each) for each in policy.candidate]
         self.shipped = [PlacedBuild.of(each) for each in policy.shipped]
         named = {each.build for each in (*policy.candidate, *policy.shipped)}
-        recorded = facts.records.shipped if facts.records else []
+        recorded = (facts.records.shipped if facts.records else None) or []
         self.shipped += [PlacedBuild(each, platform_of(each)) for each in recorded if each.build not in named]
         self.platforms = policy.platforms or {name: Platform() for name in PLATFORMS if self._implied(name)}
         self.candidates = [self._with_min_os(each) for each in self.candidates]

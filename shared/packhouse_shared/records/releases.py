@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Sequence
 from typing import Any
+from unicodedata import normalize
 
 from sqlalchemy import Connection, delete, func, insert, select, update
 
@@ -11,6 +12,7 @@ from packhouse_shared.records import blobs, outbox
 from packhouse_shared.records.database import NOW, Record, upsert
 from packhouse_shared.records.registry import StoredModel
 from packhouse_shared.records.tables import (
+    apps,
     builds,
     model_versions,
     release_builds,
@@ -59,6 +61,16 @@ def _registered_build(connection: Connection, project: str, model: rest.Requeste
     return build_id
 
 
+def _require_spelling(connection: Connection, project: str, app: str) -> None:
+    """Under another spelling, an app would pass for a new one that has no shipped builds to break."""
+    names = connection.scalars(select(apps.c.name).filter_by(project=project)).all()
+    alike = [
+        name for name in names if normalize("NFKC", name).casefold() == normalize("NFKC", app).casefold()
+    ]
+    if alike and app not in alike:
+        raise InputError(f"app: the server spells {app!r} as {alike[0]!r}")
+
+
 def create(
     connection: Connection, project: str, request: rest.ReleaseRequest, by: str, idempotency_key: str | None
 ) -> tuple[str, bool]:
@@ -66,6 +78,7 @@ def create(
     names = [build.build for build in request.candidate]
     if request.publish and len(set(names)) < len(names):
         raise InputError("to publish, give each candidate a name of its own, such as 4.3-ios and 4.3-android")
+    _require_spelling(connection, project, request.app)
     ids, text = build_ids(connection, project, request), request.model_dump_json()
     new = upsert(connection, releases).values(
         id=outbox.new_id(),

@@ -62,7 +62,7 @@ def gather(
 
     app = apps.find(connection, project, request.app)
     records = Records(
-        shipped=app.builds() if app else [],
+        shipped=app.builds() if app else None,
         registered=lambda name, version: StoredModel(connection, project, name).pinned(version),
         served=served,
         results=cache(partial(benchmarks.package_results, connection, project)),
