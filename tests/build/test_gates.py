@@ -151,3 +151,28 @@ def test_two_builds_give_the_same_bytes(build):
     targets += [{"format": "executorch", "backend": backend} for backend in ("portable", "coreml")]
     first, second = (build(TWO_HEADS, targets=targets).passed() for _ in range(2))
     assert hash_path(first.out) == hash_path(second.out)
+
+
+def test_int8_layers_with_a_few_huge_input_channels_are_balanced(build):
+    code = """
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.gain = nn.Linear(64, 64), torch.ones(64)
+            self.gain[0] = 300
+            self.layer.weight.data /= self.gain
+        def forward(self, x):
+            return self.layer(x * self.gain)
+    def build():
+        return Model(), (torch.randn(8, 64),)
+    """
+    target = {"format": "executorch", "compression": "int8"}
+    result = build(
+        code,
+        targets=[target | {"name": "on"}, target | {"name": "off", "skip_repairs": "balance-activations"}],
+    )
+    assert [failure.target for failure in result.manifest.failures] == ["off"]
+    assert [(each.name, each.operators) for each in result.package("on").repairs] == [
+        ("balance-activations", ["layer.weight"])
+    ]
+    assert result.package("on").verification.calibration_samples == 4

@@ -8,13 +8,17 @@ from executorch.exir import ExecutorchBackendConfig
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 
 from packhouse_shared.config import ExecuTorchTarget
-from packhouse_shared.config.schemes import AUTO
+from packhouse_shared.config.schemes import AUTO, parse_scheme
 from packhouse_shared.errors import Cause, PackhouseError, RefusedError
 from packhouse_shared.interface import INTERFACE_KEY, Interface, Method
 from packhouse_shared.operators import write_pte_operator_list
 from packhouse_workers.capture.places import summary
-from packhouse_workers.compression.apply import compress_graphs
+from packhouse_workers.compression.apply import compress_graphs, note_calibration
 from packhouse_workers.compression.auto import Graphs, convert_to_budget
+from packhouse_workers.compression.balance import balance_activations
+from packhouse_workers.compression.calibration import Calibration
+from packhouse_workers.compression.overrides import overridden
+from packhouse_workers.compression.weights import find_weights
 from packhouse_workers.execution.children import progress
 from packhouse_workers.formats.executorch.compress import ExecuTorchStorage, write_weights
 from packhouse_workers.formats.executorch.diagnose import mend
@@ -62,6 +66,8 @@ def _for_cpu(job: Conversion, target: ExecuTorchTarget) -> tuple[Any, Converted]
         mend(Diagnosis(job, graph, method, DIALECT, BOUNDARY, ledger), _lower, target.backend)
     storage = ExecuTorchStorage(target.backend)
     converted = Converted()
+    for graph, method in prepared if job.diagnose and ledger.allows("balance-activations") else ():
+        _balance(job, graph, method, storage, ledger, converted)
     for (graph, _), weights in zip(prepared, compress_graphs(job, prepared, storage, converted), strict=True):
         converted.warnings += write_weights(graph, weights, storage)
 
@@ -78,6 +84,24 @@ def _for_cpu(job: Conversion, target: ExecuTorchTarget) -> tuple[Any, Converted]
         raise RefusedError("ExecuTorch can't lower this model", [Cause(summary(error), hint=hint)]) from None
     converted.repairs = ledger.repairs()
     return program, converted
+
+
+def _balance(
+    job: Conversion,
+    graph: Graph,
+    method: Method,
+    storage: ExecuTorchStorage,
+    ledger: Ledger,
+    converted: Converted,
+) -> None:
+    weights = find_weights(graph)
+    own = overridden(job.target.overrides, [weight.name for weight in weights])
+    usual = parse_scheme(job.target.compression)
+    layers = [layer for each in weights for layer in storage.integer_layers(each, own.get(each.name, usual))]
+    if balance_activations(
+        Calibration(graph, method, job.capture.samples(method, calibration_only=True)), layers, ledger
+    ):
+        note_calibration(job, method, converted)
 
 
 def _lower(prepared: list[tuple[Graph, Method]], backend: str, metadata: dict[str, str]) -> Any:
