@@ -38,7 +38,14 @@ MODELS = {
     "lower-rank": (lambda img: img.view(2, 2, 2, 3, 2, 8).permute(0, 2, 4, 1, 3, 5).flatten(1), CORE_ML, []),
     "narrow-dtypes": (lambda i, m: (i + 1, ~m), CORE_ML, []),
 }
-IN_OTHER_FILES = {"avoid-faults", "keep-portable", "clamp-constants", "exact-decisions", "keep-fp32"}
+IN_OTHER_FILES = {
+    "balance-activations",
+    "avoid-faults",
+    "keep-portable",
+    "clamp-constants",
+    "exact-decisions",
+    "keep-fp32",
+}
 
 
 def test_every_repair_has_a_test():
