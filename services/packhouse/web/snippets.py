@@ -87,7 +87,8 @@ def _executorch_swift(file: PurePosixPath, method: Method) -> list[str]:
     lines = [
         "import ExecuTorch",
         "",
-        f'let module = Module(filePath: Bundle.main.path(forResource: {swift_text(file.stem)}, ofType: "pte")!)',
+        f'let path = Bundle.main.path(forResource: {swift_text(file.stem)}, ofType: "pte")!',
+        "let module = Module(filePath: path)",
         f"let outputs: [Value] = try module.execute({swift_text(method.function or method.name)}, [",
     ]
     for each in _inputs(method):
