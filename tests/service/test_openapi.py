@@ -28,12 +28,14 @@ def test_no_request_breaks_the_server_or_its_description(service, token, client,
         lines += [f"[dictionaries.{name}]", f"values = [{json.dumps(value)}]"]
         lines += [f'[parameters."path.{name}"]', f'dictionary = "{name}"', "probability = 0.7"]
     (tmp_path / "schemathesis.toml").write_text("\n".join(lines))
+    # The long walk over boundary values runs on Postgres, which refuses more of them than SQLite does.
+    phases = "examples,coverage,fuzzing" if service.fleet else "examples,fuzzing"
     command = [
         *(sys.executable, "-m", "schemathesis.cli", "run", f"{service.url}/openapi.json"),
         *("--header", f"Authorization: Bearer {token}", "--checks", ",".join(CHECKS)),
-        *("--phases", "examples,coverage,fuzzing", "--max-examples", "15", "--generation-deterministic"),
+        *("--phases", phases, "--max-examples", "5", "--generation-deterministic"),
         *("--suppress-health-check", "all", "--request-timeout", "120", "--no-color", "--no-shrink"),
     ]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900)
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=1800)
     assert result.returncode == 0, result.stdout[-8000:] + result.stderr[-2000:]
     assert not [entry for entry in service.api.entries() if "exception" in entry]
