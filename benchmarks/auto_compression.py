@@ -1,7 +1,7 @@
 """Compares `compression: auto` with single schemes on a real model, on the same held-out samples.
 
     python benchmarks/auto_compression.py sentence-transformers/all-MiniLM-L6-v2
-    python benchmarks/auto_compression.py microsoft/resnet-50 --photos FOLDER --schemes auto palette6+bias
+    python benchmarks/auto_compression.py microsoft/resnet-50 --photos FOLDER [--schemes int4+bias int8]
 
 Texts are sentences of Python's own documentation; images are seeded crops of the photos in FOLDER. The
 stages run in this process, on one thread. Seconds are CPU time, with verification and any second attempt.
@@ -30,7 +30,8 @@ from packhouse_workers.sources import hub
 from packhouse_workers.verify.gates import Measured, apply_gates
 from packhouse_workers.verify.stage import verify
 
-SCHEMES = "auto palette4-group16 int4 int4-block16 palette6 palette6-scaled palette6-group16 int8"
+# By size, so that the first to pass is the best.
+SCHEMES = "palette4-group16 int4 int4-block16 palette6 palette6-scaled palette6-group16 int8"
 
 
 def write_samples(work: Path, photos: Path | None, count: int) -> str:
@@ -50,7 +51,7 @@ def write_samples(work: Path, photos: Path | None, count: int) -> str:
     return "samples"
 
 
-def attempt(config: BuildConfig, folder: CaptureFolder, second: bool) -> tuple[bool, list[object]]:
+def attempt(config: BuildConfig, folder: CaptureFolder, second: bool) -> tuple[bool, int, list[object]]:
     (target,) = config.targets
     with tempfile.TemporaryDirectory() as out:
         path = Path(out, "Model" + FORMATS[target.format].suffix)
@@ -63,14 +64,18 @@ def attempt(config: BuildConfig, folder: CaptureFolder, second: bool) -> tuple[b
     cosine = min(output.cosine or 0 for output in found.outputs)
     top = [f"{found.outputs[0].top_agreement(k):.3f}" for k in (1, 5)]
     tried = [(each["size_bytes"], each["psnr_db"]) for each in converted["details"].get("candidates", [])]
-    return passed, [
-        f"{size / 1e6:.2f}",
-        found.psnr_db,
-        f"{cosine:.4f}",
-        *top,
-        converted["details"]["layers"],
-        tried,
-    ]
+    return (
+        passed,
+        size,
+        [
+            f"{size / 1e6:.2f}",
+            found.psnr_db,
+            f"{cosine:.4f}",
+            *top,
+            converted["details"]["layers"],
+            tried,
+        ],
+    )
 
 
 def main() -> None:
@@ -100,15 +105,21 @@ def main() -> None:
         print(f"capture\t{time.process_time() - start:.0f} s")
 
         print("scheme\tpassed\tseconds\tMB\tPSNR\tcosine\ttop-1\ttop-5\tlayers\ttried")
-        for scheme in options.schemes:
+        sizes = {}
+        for scheme in ["auto", *options.schemes]:
             compression, _, bias = scheme.partition("+")
             target = {"format": options.format, "compression": compression, "correct_bias": bool(bias)}
             config, start = BuildConfig.model_validate(keys | {"targets": [target]}), time.process_time()
             for second in (False, True)[: 1 + (compression == "auto")]:
-                passed, cells = attempt(config, folder, second)
+                passed, size, cells = attempt(config, folder, second)
                 print(scheme, passed, f"{time.process_time() - start:.0f}", *cells, sep="\t", flush=True)
                 if passed:
+                    sizes[scheme] = size
                     break
+            if scheme != "auto" and passed:
+                break
+        if len(sizes) == 2:
+            print(f"auto is {1 - sizes['auto'] / sizes[scheme]:.1%} smaller than {scheme}")
 
 
 if __name__ == "__main__":

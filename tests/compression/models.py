@@ -104,3 +104,30 @@ def plain():
 
 def listening():
     return nn.Tanh(), (torch.ones(1, 100),)
+
+
+class Blocks(nn.Module):
+    """Residual convolutions, then attention over a flexible number of tokens, in two methods."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(
+            nn.Conv2d(3, 32, 5, padding=2), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(2)
+        )
+        self.branch = nn.Sequential(nn.Conv2d(32, 32, 3, padding=1), nn.ReLU6(), nn.Conv2d(32, 32, 1))
+        self.words = nn.Embedding(200, 32)
+        self.mix = nn.Linear(32, 96)
+        self.norm = nn.LayerNorm(32)
+
+    def forward(self, tokens):
+        hidden = self.words(tokens)
+        query, key, values = self.mix(hidden).chunk(3, -1)
+        return self.norm(hidden + (query @ key.transpose(1, 2) / 6).softmax(-1) @ values)
+
+    def look(self, picture):
+        features = self.stem(picture)
+        return self.mix((self.branch(features) + features).relu().mean((2, 3)))
+
+
+def blocks():
+    return Blocks().eval()

@@ -159,3 +159,33 @@ def test_a_real_package_is_compressed_to_a_budget(tmp_path):
     captured = Captured(tmp_path, {"file": str(SAMPLES / "coreml_packages/silero/fp16.mlpackage")})
     built = captured.build("coreml", compression="auto", gates={"max_size": "500 kB"})
     assert 400_000 < built.size <= 500_000
+
+
+@pytest.fixture(scope="module")
+def blocks(tmp_path_factory):
+    methods = {
+        "forward": {"inputs": {"tokens": {"shape": [1, "4..16"], "dtype": "int64"}}},
+        "look": {"inputs": {"picture": {"shape": [1, 3, 8, 8]}}},
+    }
+    return Captured(tmp_path_factory.mktemp("blocks"), "blocks", methods=methods)
+
+
+@pytest.mark.parametrize(
+    ("target", "scheme", "psnr_db"),
+    [
+        ({"format": "coreml"}, "auto", 30),
+        ({"format": "coreml"}, "int8-static", 30),
+        ({"format": "executorch"}, "int4", 24),
+        ({"format": "executorch"}, "int8-static", 30),
+        ({"format": "executorch", "backend": "coreml", "overrides": {"stem": "none"}}, "palette6", 35),
+    ],
+)
+def test_two_methods_that_share_a_layer_with_a_flexible_length(blocks, target, scheme, psnr_db):
+    assert blocks.build(**target, compression=scheme).verification.psnr_db > psnr_db
+
+
+def test_a_model_with_nothing_to_compress_says_so(captured):
+    for scheme in ("int8", "auto"):
+        built = captured("plain").build("coreml", compression=scheme)
+        assert built.passed
+        assert "no weight is large enough to compress" in built.converted.warnings

@@ -46,7 +46,7 @@ def compress_graphs(
     job: Conversion, prepared: Sequence[tuple[Graph, Method]], storage: Storage, converted: Converted
 ) -> list[list[Compressed]]:
     """By method. Biases and activations are edited in the graphs; the weights there stay exact."""
-    if job.target.schemes == {Scheme()}:
+    if job.target.schemes == {Scheme()} and not job.target.correct_bias:
         return [[] for _ in prepared]
     found = [find_weights(graph) for graph, _ in prepared]
     schemes = assign_schemes(job, [weight for each in found for weight in each], storage, converted)
