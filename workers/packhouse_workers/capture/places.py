@@ -3,7 +3,11 @@
 import linecache
 import re
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import dropwhile
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -28,6 +32,24 @@ def summary(error: BaseException) -> str:
 
 def _is_model_code(file: str) -> bool:
     return not file.startswith(_NOT_THE_MODEL) and not re.search(r"/(numpy|sympy)/|/contextlib\.py$", file)
+
+
+@contextmanager
+def innermost_lines() -> Iterator[None]:
+    """Export records only frames called `forward`, and so would miss a line in a helper or another method."""
+
+    def innermost(_: object, stack: traceback.StackSummary) -> traceback.StackSummary:
+        inside = dropwhile(lambda frame: frame.name != "forward", stack)
+        return traceback.StackSummary.from_list(
+            [each for each in inside if _is_model_code(each.filename)][-1:]
+        )
+
+    tracer: Any = torch.fx.proxy.TracerBase
+    stock, tracer._filter_traceback_frames = tracer._filter_traceback_frames, innermost
+    try:
+        yield
+    finally:
+        tracer._filter_traceback_frames = stock
 
 
 def _short(file: str, root: Path) -> str:

@@ -13,7 +13,7 @@ from packhouse_shared.errors import Cause, PackhouseError, RefusedError
 from packhouse_shared.interface import Dimension, Range
 from packhouse_workers.capture.checked_trace import DataEscapesError, check_nothing_escapes, trace
 from packhouse_workers.capture.flat import FlatMethod
-from packhouse_workers.capture.places import Places
+from packhouse_workers.capture.places import Places, innermost_lines
 from packhouse_workers.capture.samples import restoring_buffers
 from packhouse_workers.repairs.exporting import TensorPositions, flexible_recurrence
 from packhouse_workers.sources.model import InputSpec
@@ -87,7 +87,7 @@ def export(
         shapes[tensor] = {axis: Dim.DYNAMIC(min=span.min, max=span.max) for axis, span in axes.items()}
     flexible: Any = shapes if any(spans) else None
     with flexible_recurrence() if any(spans) else nullcontext():
-        with TensorPositions():
+        with TensorPositions(), innermost_lines():
             program = torch.export.export(module, tensors, dynamic_shapes=flexible)
         return program.run_decompositions({})
 

@@ -75,11 +75,12 @@ def side_by_side(calls: Sequence[Call]) -> tuple[Graph, Method, SavedSample, lis
 
     def add(target: Any, args: Any, kwargs: Any, result: Any) -> Node:
         with graph.fx.inserting_before(graph.output):
-            node = graph.fx.call_function(target, args, kwargs)
+            node: Node = graph.fx.call_function(target, args, kwargs)
         node.meta["val"] = pytree.tree_map_only(Tensor, lambda x: graph.blank(x.shape, x.dtype), result)
         return node
 
-    outputs, owners = [], []
+    outputs = []
+    owners: list[Call] = []
     for call in calls:
         operands = {source: operand(source, given) for source, given in call.operands.items()}
         args, kwargs = map_arg((call.node.args, call.node.kwargs), operands.__getitem__)

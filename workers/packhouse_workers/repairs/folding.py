@@ -63,7 +63,8 @@ def fold_batch_norms(graph: Graph) -> None:
             continue
         if any(user.args[1] != 0 for user in norm.users):
             continue
-        weight, bias, gain, shift, mean, variance = map(graph.constants.get, operands)
+        weight, bias, gain, shift, mean, variance = [graph.constants.get(each) for each in operands]
+        assert weight is not None and mean is not None and variance is not None
         fused = torch.nn.utils.fuse_conv_bn_weights(weight, bias, mean, variance, epsilon, gain, shift)
         new_weight, new_bias = (graph.add_constant(conv.name, tensor) for tensor in fused)
         new_weight.meta["weight_name"] = operands[0].meta.get("weight_name")

@@ -61,7 +61,7 @@ class Graph:
 
     @property
     def outputs(self) -> list[Node]:
-        return list(self.output.args[0])  # type: ignore[arg-type]
+        return list(self.output.args[0])
 
     @outputs.setter
     def outputs(self, nodes: Sequence[Node]) -> None:
@@ -80,7 +80,7 @@ class Graph:
 
     def add_placeholder(self, name: str, shape: Sequence[Any], dtype: torch.dtype) -> Node:
         with self.fx.inserting_before():
-            node = self.fx.placeholder(name)
+            node: Node = self.fx.placeholder(name)
         node.target = node.name
         node.meta["val"] = self.blank(shape, dtype)
         return node

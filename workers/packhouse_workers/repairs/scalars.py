@@ -17,6 +17,8 @@ from packhouse_workers.repairs.rewrites import Unsuited
 
 aten = torch.ops.aten
 READS = (aten.item.default, aten._local_scalar_dense.default)
+# What `math.sqrt` of a size is traced as.
+SQUARE_ROOT = torch._sym_sqrt  # type: ignore[attr-defined]
 _ON_TENSORS: dict[Any, Callable[..., Any]] = {
     torch.sym_float: lambda x: x.float(),
     torch.sym_max: lambda x, y: torch.where(x > y, x, y),
@@ -24,7 +26,7 @@ _ON_TENSORS: dict[Any, Callable[..., Any]] = {
     torch.sym_not: torch.logical_not,
     torch.sym_ite: torch.where,
     torch.sym_sum: sum,
-    torch._sym_sqrt: torch.sqrt,
+    SQUARE_ROOT: torch.sqrt,
 }
 
 

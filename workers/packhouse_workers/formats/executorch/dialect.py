@@ -16,6 +16,7 @@ from torch.fx.node import map_aggregate
 from packhouse_workers.repairs.boundary import Boundary
 from packhouse_workers.repairs.legalize import POOLS, Dialect
 from packhouse_workers.repairs.nodes import arguments, overloads, tensors_of, value
+from packhouse_workers.repairs.scalars import SQUARE_ROOT
 
 aten = torch.ops.aten
 
@@ -37,13 +38,13 @@ _CONDITIONS: dict[Any, Callable[..., bool]] = {
     aten.remainder.Tensor: lambda x, _: x.is_floating_point(),
     # XNNPACK samples by the ratio of the sizes, and not by the factor that was given.
     aten.upsample_bilinear2d.vec: lambda x, size, _, factors: all(each % 1 == 0 for each in factors or ()),
-    # XNNPACK claims these without a batch too, and then can't lay them out.
-    **dict.fromkeys(POOLS, lambda x, *_: x.dim() == 4),
     aten.index_put.default: lambda x, indices, update, accumulate: False,
     aten.constant_pad_nd.default: lambda x, amounts, fill: (
         math.isfinite(fill) and all(isinstance(each, int) and each >= 0 for each in amounts)
     ),
 }
+# XNNPACK claims these without a batch too, and then can't lay them out.
+_CONDITIONS.update({pool: lambda x, *_: x.dim() == 4 for pool in POOLS})
 
 
 @cache
@@ -69,5 +70,5 @@ def _accepts(node: Node) -> bool:
 
 
 # XNNPACK claims tensors of any rank, and then can't load those above 6.
-DIALECT = Dialect("ExecuTorch", _accepts, max_rank=6, lacks_on_sizes=(operator.pow, torch._sym_sqrt))
+DIALECT = Dialect("ExecuTorch", _accepts, max_rank=6, lacks_on_sizes=(operator.pow, SQUARE_ROOT))
 BOUNDARY = Boundary(range(7), lambda dtype: dtype)

@@ -67,7 +67,7 @@ def remainder(x: Tensor, divisor: Any) -> Tensor:
 
 
 @rewrites(aten.fmod.Tensor, aten.fmod.Scalar)
-def fmod(x: Tensor, divisor: Any) -> Tensor:
+def fmod(x: Tensor, divisor: Any) -> Any:
     return x.sign() * (x.abs() % abs(divisor))
 
 
@@ -88,7 +88,7 @@ def floor_divide(x: Tensor, divisor: Any) -> Tensor:
 
 @rewrites(aten.var_mean.correction)
 def var_mean(
-    x: Tensor, axes: Sequence[int] | None, correction: float | None, keep: bool
+    x: Tensor, axes: list[int] | None, correction: float | None, keep: bool
 ) -> tuple[Tensor, Tensor]:
     axes = axes or list(range(x.dim()))
     mean = x.mean(axes, True)

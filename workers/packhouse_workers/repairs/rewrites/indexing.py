@@ -40,7 +40,7 @@ for _operator in (aten.diagonal_scatter.default, aten.as_strided_scatter.default
 
 
 @rewrites(aten.unfold.default)
-def unfold(x: Tensor, axis: int, size: int, step: int) -> Tensor:
+def unfold(x: Tensor, axis: int, size: int, step: int) -> Any:
     axis %= x.dim()
     starts = torch.arange((x.shape[axis] - size) // step + 1) * step
     windows = x.index_select(axis, (starts[:, None] + torch.arange(size)).reshape(-1))

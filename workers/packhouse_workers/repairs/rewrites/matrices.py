@@ -26,7 +26,7 @@ def pdist(x: Tensor, order: float) -> Any:
 
 @rewrites(aten.bilinear.default)
 def bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    mixed = torch.nn.functional.linear(y, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
+    mixed: Tensor = torch.nn.functional.linear(y, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
     result = (mixed * x.unsqueeze(-2)).sum(-1)
     return result if bias is None else result + bias
 

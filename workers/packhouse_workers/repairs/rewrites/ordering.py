@@ -14,7 +14,6 @@ rewrites = family("rewrite-arithmetic")
 # Comparing every pair takes memory that grows with the square of the length.
 _LONGEST_COMPARED = 2048
 
-rewrites(aten.sort.default)(lambda x, axis, descending: sort(x, False, axis, descending))
 rewrites(aten.kthvalue.default)(lambda x, k, axis, keep: _ranked(x, k, axis, keep))
 rewrites(aten.median.dim)(lambda x, axis, keep: _ranked(x, (x.shape[axis] + 1) // 2, axis, keep))
 rewrites(aten.median.default)(lambda x: x.reshape(-1).median(0).values)
@@ -22,7 +21,6 @@ rewrites(aten.nanmedian.default)(lambda x: x.reshape(-1).nanmedian(0).values)
 rewrites(aten.logcumsumexp.default)(lambda x, axis: _scan(x, axis, torch.logaddexp))
 rewrites(aten.cummax.default)(lambda x, axis: _running_extreme(x, axis, torch.maximum))
 rewrites(aten.cummin.default)(lambda x, axis: _running_extreme(x, axis, torch.minimum))
-rewrites(aten.bucketize.Tensor)(lambda x, edges, int32, right: searchsorted(edges, x, int32, right))
 rewrites(aten.cumprod.default)(
     lambda x, axis, dtype: _scan(
         x.to(dtype or (x.dtype if x.is_floating_point() else torch.int64)), axis, torch.mul
@@ -127,3 +125,7 @@ def _scan(x: Tensor, axis: int, combine: Callable[[Tensor, Tensor], Tensor]) -> 
 def _running_extreme(x: Tensor, axis: int, better: Callable[[Tensor, Tensor], Tensor]) -> list[Tensor]:
     values = _scan(x, axis, better)
     return [values, _scan(torch.where(x == values, _numbers(x, axis), 0), axis, torch.maximum)]
+
+
+rewrites(aten.sort.default)(lambda x, axis, descending: sort(x, False, axis, descending))
+rewrites(aten.bucketize.Tensor)(lambda x, edges, int32, right: searchsorted(edges, x, int32, right))

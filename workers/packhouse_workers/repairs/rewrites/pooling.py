@@ -45,7 +45,7 @@ def _max_pool(
         for side in (pad, pad + step * ceil)
     ]
 
-    def windows(source: Tensor, fill: float) -> Tensor:
+    def windows(source: Any, fill: float) -> Tensor:
         source = functional.pad(source, margins, value=fill) if any(margins) else source
         slices = [
             [slice(tap * gap, tap * gap + (size - 1) * step + 1, step) for tap in range(taps)]
@@ -64,7 +64,7 @@ rewrites(aten.max_pool3d_with_indices.default)(partial(_max_pool, 3))
 
 
 @rewrites(aten.max_unpool2d.default, aten.max_unpool3d.default)
-def max_unpool(x: Tensor, places: Tensor, size: Sequence[int], *_: Any) -> Tensor:
+def max_unpool(x: Tensor, places: Tensor, size: Sequence[int], *_: Any) -> Any:
     values, places = x.flatten(-len(size)), places.flatten(-len(size))
     blank = torch.zeros(*values.shape[:-1], math.prod(size), dtype=x.dtype)
     return blank.scatter(-1, places, values).unflatten(-1, size)
@@ -74,14 +74,14 @@ def max_unpool(x: Tensor, places: Tensor, size: Sequence[int], *_: Any) -> Tenso
 def avg_pool3d(
     x: Tensor, kernel: Sequence[int], stride: Sequence[int], padding: Sequence[int], ceil: bool,
     with_padding: bool, divisor: int | None,
-) -> Tensor:  # fmt: skip
+) -> Any:  # fmt: skip
     kernel, stride, padding = (spread(each, 3) for each in (kernel, stride or kernel, padding))
     planes = functional.avg_pool2d(
         x.flatten(0, -3), kernel[1:], stride[1:], padding[1:], ceil, with_padding, divisor
     )
     columns = planes.reshape(-1, x.shape[-3], planes.shape[-2] * planes.shape[-1])
     depth = [(kernel[0], 1), (stride[0], 1), (padding[0], 0)]
-    pooled = functional.avg_pool2d(columns, *depth, ceil, with_padding, divisor and 1)  # type: ignore[arg-type]
+    pooled = aten.avg_pool2d(columns, *depth, ceil, with_padding, divisor and 1)
     return pooled.reshape(*x.shape[:-3], -1, *planes.shape[-2:])
 
 

@@ -101,3 +101,14 @@ def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners:
         places = reduce(torch.add, offsets).expand(-1, x.shape[1], -1)
         terms.append(x.flatten(2).gather(2, places) * reduce(torch.mul, weights))
     return reduce(torch.add, terms).reshape(*x.shape[:2], *grid.shape[1:-1])
+
+
+@rewrites(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default)
+def flexible_average(x: Tensor, sizes: Sequence[int]) -> Tensor:
+    """PyTorch's decomposition would choose the windows for the example's size."""
+    for axis, after in enumerate(sizes, -len(sizes)):
+        before = x.shape[axis]
+        places, windows = torch.arange(before)[:, None] * after, torch.arange(after) * before
+        members = ((places + after > windows) & (places < windows + before)).to(x.dtype)
+        x = (x.transpose(axis, -1) @ (members / members.sum(0))).transpose(axis, -1)
+    return x

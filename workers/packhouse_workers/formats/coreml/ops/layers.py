@@ -187,13 +187,13 @@ def _whole_factors(
 
 @lowers(aten.upsample_nearest2d.vec, when=_whole_factors)
 def upsample_nearest(at: Site, x: Node, size: Any, scales: Any) -> Var:
-    height, width = _whole_factors(value(x), size, scales) or ()
+    height, width = _whole_factors(value(x), size, scales) or []
     return mb.upsample_nearest_neighbor(x=at(x), scale_factor_height=height, scale_factor_width=width)
 
 
 @lowers(aten.upsample_bilinear2d.vec, when=lambda x, size, _, scales: _whole_factors(x, size, scales))
 def upsample_bilinear(at: Site, x: Node, size: Any, align_corners: bool, scales: Any) -> Var:
-    height, width = _whole_factors(value(x), size, scales) or ()
+    height, width = _whole_factors(value(x), size, scales) or []
     return mb.upsample_bilinear(
         x=at(x), scale_factor_height=height, scale_factor_width=width, align_corners=align_corners
     )
