@@ -136,7 +136,9 @@ def test_the_policy_stops_markup_that_got_in_anyway(tab, service, token, complai
     sign_in(tab, service, token, "/builds")
     blocked = tab.evaluate("""() => new Promise(resolve => {
         const seen = new Set();
-        document.onsecuritypolicyviolation = event => seen.add(event.effectiveDirective).size == 3 && resolve([...seen]);
+        document.onsecuritypolicyviolation = event => {
+            if (seen.add(event.effectiveDirective).size == 3) resolve([...seen]);
+        };
         document.body.insertAdjacentHTML("beforeend", '<img src="data:," onerror="alert(1)" style="top: 0">');
         setTimeout(() => resolve([...seen]), 60000);
     })""")

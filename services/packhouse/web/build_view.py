@@ -78,7 +78,7 @@ class PackageView:
 
     def weight_error_by_layer(self) -> list[Bar]:
         weights = self.compression.weights
-        return bars((Bar(w.name, w.error, f"{w.error:.2%}", w.scheme) for w in weights if w.error), 9)
+        return bars((Bar(w.name, w.error, f"{100 * w.error:.3g}%", w.scheme) for w in weights if w.error), 9)
 
     def curve(self) -> Plot | None:
         dots = [
@@ -127,10 +127,8 @@ class BuildView:
     def headline(self) -> str:
         packages, failures = self.manifest.packages, self.manifest.failures
         if self.manifest.passed:
-            count = len(packages)
-            subject = "The package was" if count == 1 else "Both were" if count == 2 else f"All {count} were"
-            subject = subject.replace(" were", " packages were")
-            return f"{subject} run from the saved bytes, compared with the model, and met every gate."
+            subject = "Each package was" if packages[1:] else "The package was"
+            return f"{subject} run from its saved bytes, compared with the model, and met every gate."
         targets = {each.target for each in packages} | {each.target for each in failures}
         passed = sum(package.verification.passed for package in packages)
         return f"{len(targets) - passed} of {formatting.counted(len(targets), 'target')} did not pass."

@@ -66,7 +66,8 @@ class Scale:
         self.axis = axis
         ends = [0, len(axis.labels) - 1] if axis.labels else [self._straight(each) for each in values]
         low, high = 0 if axis.from_zero else min(ends), max(ends)
-        margin = (high - low) * _MARGIN if high - low > 1e-6 * abs(high) else abs(high) * _MARGIN or 1
+        is_flat = high - low <= 1e-6 * max(abs(high), 1e-3)
+        margin = _MARGIN * (max(abs(high), 1) if is_flat else high - low)
         self._low, self._high = 0 if axis.from_zero else low - margin, high + margin
 
     def _straight(self, value: float) -> float:

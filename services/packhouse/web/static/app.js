@@ -28,6 +28,7 @@ async function poll() {
     if (text !== null) {
       const fresh = new DOMParser().parseFromString(text, "text/html");
       if (fresh.querySelector("main")?.dataset.state !== main.dataset.state) return location.reload();
+      document.title = fresh.title;
       for (const part of main.querySelectorAll("[data-live]")) update(part, fresh.getElementById(part.id));
     }
   }
