@@ -1,4 +1,4 @@
-"""Times `packhouse build`, verification included, beside the plain script, alternating. Wants an idle machine.
+"""Times `packhouse build`, verification included, beside the plain script, alternating. Needs idle cores.
 
 python benchmarks/build_speed.py [MODEL_ID...]
 python benchmarks/build_speed.py --memory
@@ -135,7 +135,7 @@ def main() -> None:
         children.warm(pipeline.PRELOAD)
         for model in options.models:
             with tempfile.TemporaryDirectory() as work:
-                # Waits for the imports, and puts the model in the hub's cache and the page cache for both sides.
+                # Waits for the imports, and downloads the model for both sides.
                 warm(config_for(model, ALONE[:1]), children, Path(work))
                 compare(model, children, Path(work))
     return None

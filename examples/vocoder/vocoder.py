@@ -1,4 +1,4 @@
-"""A vocoder: ConvNeXt blocks turn a mel spectrogram into magnitudes and phases, and an inverse STFT into sound.
+"""A vocoder: ConvNeXt blocks turn mel frames into magnitudes and phases, and an inverse STFT into sound.
 
 Its weights are random. To package a trained one, load its state_dict in `build`.
 """

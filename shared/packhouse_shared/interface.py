@@ -58,7 +58,7 @@ class Feature(BaseModel):
 
 
 class Port(Tensor):
-    """A source tensor and the feature that carries it: None for a dropped input, shared by repeated outputs."""
+    """A source tensor and the feature that carries it: None if dropped, shared by repeated outputs."""
 
     feature: Feature | None = None
 

@@ -13,8 +13,9 @@ from packhouse.cli import extras
 
 def doctor(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
     """Say what this machine can build, verify and serve."""
+    system = f"{platform.system()} {platform.machine()}"
     findings = {
-        "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}",
+        "machine": f"{system}, {os.cpu_count()} cores, Python {platform.python_version()}",
         "client": "submit, release, inspect and ops work",
         "server": _absent("server") or "serve works",
     }

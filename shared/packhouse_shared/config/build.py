@@ -51,7 +51,7 @@ class Source(Section):
 
     @property
     def runs_code(self) -> bool:
-        """Hugging Face models load from safetensors with no code of their own; any other source may run some."""
+        """Hugging Face models load from safetensors and bring no code; any other source may run some."""
         return not self.huggingface
 
 

@@ -1,5 +1,6 @@
 """Parts for schemas of files that people type: forgiving spelling, and errors with a place."""
 
+import math
 import re
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -70,7 +71,7 @@ def _bytes(value: Any) -> int:
         raise problem(f"{value!r} is not a size; write it like 70 MB, 1.5 GiB or 500000")
     number, prefix, binary = match.groups()
     power = " kmgt".index((prefix or " ").lower())
-    return int(round(float(number) * (1024 if binary else 1000) ** power))
+    return round(float(number) * math.pow(1024 if binary else 1000, power))
 
 
 def _safe_name(value: Any) -> Any:

@@ -80,7 +80,7 @@ class Sampler:
         self._learn_index_ranges()
 
     def example(self) -> Tensors:
-        """The inputs to capture with. Running them first shows a config's mistakes in the model's own words."""
+        """The inputs to capture with. Running them first shows a config's mistakes in the model's words."""
         generator = torch.Generator().manual_seed(self._seed)
         sample = self._draw(0, self._shapes[0], generator)
         with restoring_buffers(self._flat):
@@ -215,7 +215,7 @@ class Sampler:
             ) from None
 
     def _run_if_valid(self, inputs: Tensors) -> list[torch.Tensor] | None:
-        """A model that fails on a size is the config's mistake; one that fails on generated values is not."""
+        """Failing on a size is the config's mistake; failing on generated values is not."""
         if {name: list(tensor.shape) for name, tensor in inputs.items()} != self._shapes[0]:
             return self._run_or_explain(inputs)
         try:

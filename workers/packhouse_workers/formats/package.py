@@ -41,7 +41,8 @@ def call(runtime: Runtime, method: Method, inputs: Tensors) -> Tensors:
         tensor = inputs[port.name]
         if not port.admits(tuple(tensor.shape)):
             raise InputError(
-                f"the input {port.name!r} has shape {list(tensor.shape)}, but the package takes {format_shape(port.shape)}"
+                f"the input {port.name!r} has shape {list(tensor.shape)}, "
+                f"but the package takes {format_shape(port.shape)}"
             )
         features[port.feature.name] = to_feature(
             port, cast_losslessly(port.name, tensor, torch_dtype(port.dtype))

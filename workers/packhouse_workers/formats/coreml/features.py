@@ -35,7 +35,7 @@ def enumerated_inputs(method: Method) -> int:
 def input_types(
     method: Method, images: Mapping[str, str], several_lists: bool
 ) -> tuple[list[Any], list[str]]:
-    """With any warnings. `several_lists` says whether the OS takes more than one input of enumerated shapes."""
+    """With any warnings. `several_lists` says whether the OS takes several inputs of enumerated shapes."""
     features = [port.feature for port in method.inputs if port.feature]
     if any(None in feature.shape for feature in features):
         raise RefusedError("an input of rank above 5 can be flexible only in its last four axes")
@@ -43,7 +43,7 @@ def input_types(
     warnings = []
     if choices is None and any(not isinstance(size, int) for feature in features for size in feature.shape):
         warnings.append(
-            f"{method.name} takes ranges of sizes, which the Neural Engine runs only at the default, the largest; "
+            f"{method.name} takes ranges of sizes, which the Neural Engine runs only at the largest; "
             "lists of sizes, on one input or from ios18 on, stay on it"
         )
     described = []

@@ -13,7 +13,7 @@ from coremltools.converters.mil.converter import (
     mil_convert_to_proto,
 )
 
-# Folding, fusing and the choice of precision are done before MIL, so few of the usual hundred passes are left.
+# Folding, fusing and the choice of precision are done before MIL, so few of the usual passes are left.
 _PASSES = [
     "common::dead_code_elimination",
     "common::noop_elimination",

@@ -1,4 +1,4 @@
-"""Imports coremltools without the frameworks that it would load in case they were wanted: most of its start-up."""
+"""Imports coremltools without the other frameworks that it would load, which are most of its start-up."""
 
 import sys
 from importlib import import_module

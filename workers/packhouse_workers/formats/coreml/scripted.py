@@ -1,4 +1,4 @@
-"""TorchScript that branches or loops on its data has no graph. coremltools' own front end keeps its control flow."""
+"""TorchScript that branches on its data has no graph. coremltools' own front end keeps its control flow."""
 
 import shutil
 import traceback

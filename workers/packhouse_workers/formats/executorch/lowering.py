@@ -1,7 +1,7 @@
 """Lowers repaired graphs to ExecuTorch's Edge dialect, and hands what it can to XNNPACK.
 
 The stock route decomposes and retraces each graph some sixty times. A repaired graph is already made of
-operators that have kernels, so the short route here renames them and runs only the passes that have work to do.
+operators that have kernels, so the short route renames them and runs only the passes that have work to do.
 """
 
 from collections.abc import Iterator, Mapping

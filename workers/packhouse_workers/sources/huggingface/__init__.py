@@ -1,4 +1,4 @@
-"""Hugging Face models, loaded from safetensors with transformers' own classes and never the repository's code."""
+"""Hugging Face models, loaded from safetensors by transformers' own classes, never the repository's code."""
 
 import json
 from pathlib import Path
