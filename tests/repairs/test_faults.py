@@ -10,7 +10,7 @@ from packhouse_shared.errors import RefusedError
 from packhouse_workers.formats.coreml.ops import LOWERINGS, registry
 from packhouse_workers.formats.executorch import dialect, run
 from packhouse_workers.repairs.rewrites import REWRITES
-from tests.repairs.harness import CORE_ML, PORTABLE, XNNPACK, Capture, build
+from tests.repairs.harness import CORE_ML, XNNPACK, Capture, build
 
 pytestmark = pytest.mark.slow
 aten = torch.ops.aten
@@ -19,13 +19,13 @@ aten = torch.ops.aten
 def test_a_kernel_with_a_wrong_result_is_rewritten(monkeypatch):
     monkeypatch.delitem(dialect._CONDITIONS, aten.remainder.Scalar)
     capture = Capture({"case": lambda i: (i + 1) % 4})
-    assert build(capture, PORTABLE).wrong()
+    assert build(capture, XNNPACK).wrong()
 
-    built = build(capture, PORTABLE, diagnose=True)
+    built = build(capture, XNNPACK, diagnose=True)
     assert built.wrong() == {}
     assert built.repairs["avoid-faults"] == ["aten.remainder.Scalar"]
     with pytest.raises(RefusedError, match="take avoid-faults out of skip_repairs"):
-        build(capture, PORTABLE, diagnose=True, skip=["avoid-faults"])
+        build(capture, XNNPACK, diagnose=True, skip=["avoid-faults"])
 
 
 def test_a_kernel_that_will_not_run_is_rewritten(monkeypatch):

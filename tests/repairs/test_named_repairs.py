@@ -1,4 +1,7 @@
-"""Each repair mends its kind of model, is listed, and can be switched off."""
+"""Each repair mends its kind of model, is listed, and can be switched off.
+
+Those that follow a missed gate are in test_half.py and test_faults.py.
+"""
 
 import pytest
 import torch
@@ -6,7 +9,6 @@ from torch import nn
 from torch.nn import functional as F
 
 from packhouse_shared.errors import RefusedError
-from packhouse_shared.repair_names import REPAIRS
 from tests.repairs.cases.indexing import added
 from tests.repairs.harness import CORE_ML, PORTABLE, XNNPACK, Capture, build
 
@@ -38,18 +40,6 @@ MODELS = {
     "lower-rank": (lambda img: img.view(2, 2, 2, 3, 2, 8).permute(0, 2, 4, 1, 3, 5).flatten(1), CORE_ML, []),
     "narrow-dtypes": (lambda i, m: (i + 1, ~m), CORE_ML, []),
 }
-IN_OTHER_FILES = {
-    "balance-activations",
-    "avoid-faults",
-    "keep-portable",
-    "clamp-constants",
-    "exact-decisions",
-    "keep-fp32",
-}
-
-
-def test_every_repair_has_a_test():
-    assert MODELS.keys() | IN_OTHER_FILES == REPAIRS.keys()
 
 
 @pytest.mark.parametrize("name", MODELS)

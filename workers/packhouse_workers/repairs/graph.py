@@ -18,7 +18,7 @@ from torch.utils import _pytree as pytree
 from packhouse_workers.repairs.nodes import origin, value
 
 aten = torch.ops.aten
-_INHERITED = ("stack_trace", "nn_module_stack", "in_fp32")
+_INHERITED = ("stack_trace", "nn_module_stack", "in_fp32", "skipped")
 
 
 class Graph:

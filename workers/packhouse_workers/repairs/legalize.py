@@ -167,6 +167,7 @@ def _rewrite(graph: Graph, node: Node, dialect: Dialect, ledger: Ledger) -> list
         _candidates(graph, node, dialect) if depth < _DEEPEST else ()
     ):
         if name and not ledger.allows(name):
+            node.meta.setdefault("skipped", name)
             continue
         try:
             traced, sources = graph.trace(
@@ -207,11 +208,7 @@ def _is_respelled(node: Node, traced: torch.fx.Graph) -> bool:
 
 
 def _cause(graph: Graph, node: Node, dialect: Dialect, ledger: Ledger) -> Cause:
-    candidates = _candidates(graph, node, dialect)
-    names = [
-        "avoid-faults" if signature(node) in graph.faults else None,
-        *(name for name, _, _ in candidates),
-    ]
+    names = ["avoid-faults" if signature(node) in graph.faults else None, node.meta.get("skipped")]
     is_masked = any(has_free_unbacked_symbols(tensor.shape) for tensor in tensors_of(node))
     skipped = [name for name in (*names, "unmask" if is_masked else None) if name and not ledger.allows(name)]
     tags = getattr(node.target, "tags", ())
