@@ -9,8 +9,9 @@ import subprocess
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
+from functools import reduce
 from importlib.resources import files
+from operator import or_
 from pathlib import Path
 
 import torch
@@ -50,7 +51,6 @@ class Binary:
         for row in binutils("readelf", "-rW"):
             if len(row) >= 4 and row[2].startswith("R_X86_64") and "TP" not in row[2]:
                 self.pointers[int(row[0], 16)] = int(row[3], 16)
-        self.references = cache(self._references)
 
     def _owner(self, address: int) -> int | None:
         start = self.starts[bisect_right(self.starts, address) - 1]
@@ -80,13 +80,26 @@ class Binary:
         owners = {self._owner(target) for target in self._targets(start)}
         return {owner for owner in owners if owner and not NOT_FOLLOWED.search(self.names[owner])}
 
-    def reached(self, starts: set[int], entries: dict[int, str]) -> set[str]:
-        seen, queue = set(starts), list(starts)
+    def reached(self, starts: set[int], entries: dict[int, int]) -> dict[int, int]:
+        """For each symbol, the union of the bits of the entries that it leads to."""
+        callers: dict[int, list[int]] = {start: [] for start in starts}
+        queue = list(starts)
         while queue:
-            found = self.references(queue.pop()) - seen
-            seen |= found
-            queue += found - entries.keys()
-        return {entries[address] for address in seen if address in entries}
+            caller = queue.pop()
+            for address in () if caller in entries else self._references(caller):
+                if address not in callers:
+                    queue.append(address)
+                callers.setdefault(address, []).append(caller)
+        bits = {address: entries.get(address, 0) for address in callers}
+        changed = {address for address in callers if bits[address]}
+        while changed:
+            callees, changed = changed, set()
+            for callee in callees:
+                for caller in callers[callee]:
+                    if bits[callee] & ~bits[caller]:
+                        bits[caller] |= bits[callee]
+                        changed.add(caller)
+        return bits
 
 
 def identifier(mangled: str, prefix: str) -> str | None:
@@ -102,14 +115,15 @@ def dependencies() -> dict[str, set[str]]:
     for function in functions.native_functions:
         name = function.func.name
         families[name.unambiguous_name()] = family = f"aten::{name.name}"
-        # The second is how kernels that aren't structured are named.
-        for spelling in (name.unambiguous_name(), f"{name.overload_name}_{name.name}"):
+        # Structured kernels have the overload last, and others have it first.
+        stem = f"{name.name}{'_out' * function.func.is_out_fn()}"
+        for spelling in (stem, f"{stem}_{name.overload_name}", f"{name.overload_name}_{stem}"):
             wrappers.setdefault(spelling, set()).add(family)
     binary = Binary()
     entries: dict[int, str] = {}
     kernels: dict[str, set[int]] = defaultdict(set)
     for address, symbol in binary.symbols:
-        if address not in binary.code:
+        if address not in binary.code or not ("_ops" in symbol or "wrapper_" in symbol or "_init_" in symbol):
             continue
         if (entry := identifier(symbol, "_ZN2at4_ops")) in families:
             entries[address] = families[entry]
@@ -120,7 +134,10 @@ def dependencies() -> dict[str, set[str]]:
                 kernels[family].add(address)
         elif found := re.search(rf"TORCH_LIBRARY_IMPL_init_({'|'.join(NAMESPACES)})_", symbol):
             kernels[f"{found[1]}::*"].add(address)
-    return {family: binary.reached(starts, entries) - {family} for family, starts in kernels.items()}
+    bits = {family: 1 << index for index, family in enumerate(set(entries.values()))}
+    reached = binary.reached(set().union(*kernels.values()), {each: bits[entries[each]] for each in entries})
+    masks = {family: reduce(or_, (reached[start] for start in starts)) for family, starts in kernels.items()}
+    return {family: {name for name in bits if mask & bits[name]} - {family} for family, mask in masks.items()}
 
 
 def declared() -> set[str]:
