@@ -40,7 +40,7 @@ class Team:
 
 
 @contextmanager
-def loopback(handle):
+def loopback(handle, tls=None):
     """A server on a free port, whose address is given. `handle` takes each request's handler."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -53,9 +53,11 @@ def loopback(handle):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
 

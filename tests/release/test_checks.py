@@ -3,8 +3,10 @@
 import pytest
 
 from packhouse.release.file import load_release
+from packhouse.release.loading import first_usable
 from packhouse.release.lockfile import read_lock
 from packhouse_shared.errors import InputError
+from packhouse_shared.operators.check import AppBuild
 from tests.release.stand_in import TENSOR, blockers
 
 RELU, CUMSUM = "aten::relu.out", "aten::cumsum.out"
@@ -158,6 +160,16 @@ def test_a_changed_interface_blocks(project, method, words):
     verdict = project.check(project.model(version=2, method=method), last_release="packhouse.lock")
     assert [finding.check for finding in verdict.blockers] == (["interface"] if words else [])
     assert words is None or words in verdict.blockers[0].message
+
+
+def test_an_app_is_not_given_a_version_that_its_code_cannot_call(project):
+    versions = []
+    for version, method in ((3, {"name": "encode"}), (2, {}), (1, {})):
+        project.check(project.model(version=version, method=method))
+        versions += read_lock(project.lock)[0].models
+    build = AppBuild("4.2", "executorch")
+    assert first_usable(versions, build, built_against=versions[-1])[0].version == "2"
+    assert first_usable(versions, build, built_against=None)[0].version == "3"
 
 
 def test_a_waiver_covers_only_what_it_names_and_only_until_it_expires(project):

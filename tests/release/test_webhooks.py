@@ -3,10 +3,12 @@
 import json
 
 import pytest
+from sqlalchemy import update
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from packhouse.client.benchmarks import RunnerClient
 from packhouse_shared.bench.rest import Introduction, Outcome, Report
+from packhouse_shared.records.tables import deliveries
 from tests.support.servers import wait_for
 from tests.support.service import Service
 
@@ -15,7 +17,12 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def service(backend, tmp_path_factory):
-    settings = {"senders": 4, "networks": "127.0.0.1/32", "timeout_seconds": 5, "retry_seconds": "0.01, 0.01"}
+    settings = {
+        "senders": 4,
+        "networks": "127.0.0.1/32",
+        "timeout_seconds": 170,
+        "retry_seconds": "0.01, 0.01",
+    }
     options = {f"webhook_{name}": value for name, value in settings.items()}
     with Service(tmp_path_factory.mktemp("service"), backend, lease_seconds=1800, **options) as running:
         yield running
@@ -125,11 +132,28 @@ def test_killing_the_server_between_verdict_and_delivery_loses_none(team, servic
     inbox.take()
     service.api.kill()
     inbox.answers = []
+    # As if an hour had passed, so that the lost sender's lease has run out.
+    with service.database.write() as connection:
+        connection.execute(update(deliveries).values(due_at=deliveries.c.due_at - 3600))
     service.api.start()
-    deliveries = settled(team, webhook)
-    assert {(each["message"]["data"]["id"], each["status"]) for each in deliveries} == {
+    log = settled(team, webhook)
+    assert {(each["message"]["data"]["id"], each["status"]) for each in log} == {
         (each, "delivered") for each in owed
     }
     while owed:
         _, headers, body = inbox.take()
         owed.discard(Webhook(webhook["secret"]).verify(body, headers)["data"]["id"])
+
+
+def test_the_commands(team, inbox):
+    webhook_id, secret = team.run("webhooks", "add", inbox.url, "--event", "Build").stdout.split()
+    team.build()
+    _, headers, body = inbox.take()
+    assert Webhook(secret).verify(body, headers)["type"] == "build.succeeded"
+    settled(team, {"id": webhook_id})
+    assert team.run("webhooks", "log", webhook_id).stdout.split()[-3:] == [
+        "delivered",
+        "build.succeeded",
+        "200",
+    ]
+    assert "https://HOST/PATH" in team.run("webhooks", "add", "receiver.invalid", expect=2).stderr
