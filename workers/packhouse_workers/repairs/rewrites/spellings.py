@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from packhouse_workers.repairs.nodes import same_size
 from packhouse_workers.repairs.rewrites.registry import Unsuited, family, require_static
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -41,6 +42,9 @@ rewrites(aten.masked_fill.Scalar)(
     lambda x, mask, fill: torch.where(mask, torch.full((), fill, dtype=x.dtype), x)
 )
 rewrites(aten.masked_fill.Tensor)(lambda x, mask, fill: torch.where(mask, fill.to(x.dtype), x))
+rewrites(aten.squeeze.default)(lambda x: x.reshape([size for size in x.shape if not same_size(size, 1)]))
+rewrites(aten.silu.default)(lambda x: x * x.sigmoid())
+rewrites(aten.dot.default, aten.mv.default)(lambda x, y: (x * y).sum(-1, dtype=x.dtype))
 rewrites(aten.sum.default)(lambda x, dtype: x.reshape(-1).sum(0, dtype=dtype))
 rewrites(aten.mean.default)(lambda x, dtype: x.reshape(-1).mean(0, dtype=dtype))
 rewrites(aten.prod.default)(lambda x, dtype: x.reshape(-1).prod(0, dtype=dtype))
