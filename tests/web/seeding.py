@@ -38,7 +38,7 @@ def _answer(runner, median_us):
 
 
 def seed(service, token, cases=3):
-    """Version 2 of the model needs an operator that the app's build 4.1 lacks, and is twice as slow."""
+    """Version 2 of the model needs an operator that the app's build 4.1 lacks, and is slower."""
     client = service.client(token)
 
     def post(path, **body):
@@ -67,8 +67,10 @@ def seed(service, token, cases=3):
         for key, median_us in (("quick", 10), ("slow", 20)):
             ids[key] = post("/benchmarks", logs=logs, options={"name": "nightly", "fresh": True})["id"]
             _answer(runner, median_us)
-        ids["packages"] = post("/benchmarks", build_id=second.id, options={"targets": ["lite"]})["id"]
-        _answer(runner, 1500)
+        other = built(client, "other")
+        for build, median_us in ((first, 1000), (other, 9000), (second, 1500)):
+            ids["packages"] = post("/benchmarks", build_id=build.id, options={"targets": ["lite"]})["id"]
+            _answer(runner, median_us)
     ids["waiting"] = post("/benchmarks", logs=logs, options={"device": "cuda"})["id"]
     return ids
 

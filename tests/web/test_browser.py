@@ -130,6 +130,9 @@ def test_the_figures_are_the_recorded_ones(tab, service, seeded):
     tab.goto(f"{service.url}/benchmarks/{ids['slow']}")
     slower = tab.locator("#regressions tr", has_text="operator aten.relu")
     expect(slower).to_contain_text(re.compile(r"regressed\s*60 µs\s*120 µs\s*\+100.0%"))
+    # Another model was timed between its two versions.
+    tab.goto(f"{service.url}/benchmarks/{ids['packages']}")
+    expect(tab.locator("#regressions tbody")).to_contain_text(re.compile(r"regressed\s*1 ms\s*1.5 ms"))
 
 
 def test_the_policy_stops_markup_that_got_in_anyway(tab, service, token, complaints):

@@ -107,7 +107,7 @@ def test_search_filters_and_pages(service):
         fixed
         | {
             "id": f"{n:04x}{0:020}",
-            "name": ("Text_encoder", "text-decoder", "vision")[n % 3],
+            "name": ("Text_encoder", "text-decoder", "Écran")[n % 3],
             "version": f"v{n}",
         }
         | {"status": "succeeded" if n % 2 else "failed"}
@@ -129,7 +129,7 @@ def test_search_filters_and_pages(service):
     assert found("q=TEXT") == [n for n in newest if n % 3 != 2]
     assert found("status=failed") == [n for n in newest if n % 2 == 0]
     assert found("q=t_&status=failed") == [n for n in newest if n % 6 == 0]
-    assert found("q=vision+v11") == [119, 116, 113, 110, 11]
+    assert found("q=Écran+v11") == [119, 116, 113, 110, 11]
     assert (found(f"q={rows[77]['id']}"), found("q=%25")) == ([77], [])
     assert http.get("/builds?status=lost").status_code == 422
 

@@ -3,26 +3,28 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from packhouse.web import formatting
 from packhouse.web.charts import Axis, Bar, Dot, Plot, Series, bars, plot
 from packhouse.web.snippets import Snippet, snippets
 from packhouse_shared.manifest import Failure, Manifest, Package
 
+_Bytes = Annotated[int, Field(ge=0, lt=2**63)]
+
 
 class _Weight(BaseModel):
     name: str
     scheme: str
-    size_bytes: int
+    size_bytes: _Bytes
     error: float | None
 
 
 class _Candidate(BaseModel):
-    size_bytes: int
+    size_bytes: _Bytes
     psnr_db: float | None
     accurate_enough: bool
     chosen: bool

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, func, select
 
 from packhouse_shared import rest
+from packhouse_shared.bench.rest import Benchmark
 from packhouse_shared.records.database import NOW, Record
-from packhouse_shared.records.tables import builds, jobs
+from packhouse_shared.records.tables import benchmarks, builds, jobs
 
 _SUMMARY = [builds.c[name] for name in rest.BuildSummary.model_fields]
+# Ids start with their time, so shorter words would match them all.
+_SHORTEST_ID = 7
 # How far back a model's versions are looked for.
 _RECENT_BUILDS = 500
 
@@ -24,10 +27,12 @@ def search_builds(
 ) -> rest.Page[rest.BuildSummary]:
     """Each word must be in the name, or start the version or the id."""
     query = select(builds.c.id).where(builds.c.project == project)
-    for word in map(str.lower, words):
+    for word in words:
         matches = builds.c.name.icontains(word, autoescape=True)
         matches |= builds.c.version.istartswith(word, autoescape=True)
-        query = query.where(matches | builds.c.id.startswith(word, autoescape=True) if word[6:] else matches)
+        if len(word) >= _SHORTEST_ID:
+            matches |= builds.c.id.startswith(word.lower(), autoescape=True)
+        query = query.where(matches)
     if status:
         # As an expression, it keeps the planner off the status's own index, which lacks the names.
         query = query.where((builds.c.status + "" if words else builds.c.status) == status)
@@ -53,6 +58,17 @@ def recent_builds(connection: Connection, project: str, name: str) -> Sequence[R
 
 def config_of(connection: Connection, build_id: str) -> object:
     return connection.scalar(select(builds.c.config).filter_by(id=build_id))
+
+
+def earlier_benchmarks(
+    connection: Connection, project: str, benchmark: Benchmark, model: str | None, limit: int
+) -> Sequence[Record]:
+    """Those that have ended, with its name and of the same model, or like it of none. Newest first."""
+    own = benchmarks.c
+    query = select(own.id, own.status, own.created_at, builds.c.version).outerjoin_from(benchmarks, builds)
+    query = query.where(own.project == project, own.name == benchmark.name, builds.c.name == model)
+    query = query.where(own.id < benchmark.id, own.status.not_in(rest.ACTIVE))
+    return connection.execute(query.order_by(own.id.desc()).limit(limit)).all()
 
 
 def queue_depths(connection: Connection, project: str) -> Sequence[Record]:

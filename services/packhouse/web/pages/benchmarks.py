@@ -6,17 +6,18 @@ from fastapi import Request, Response
 
 from packhouse.api import benchmarks as api
 from packhouse.api.auth import require
-from packhouse.api.service import TheService
+from packhouse.api.service import Service, TheService
 from packhouse.web import formatting
 from packhouse.web.charts import Axis, Bar, Dot, Plot, Series, bars, plot
 from packhouse.web.pages.frame import page, page_router, redirect
 from packhouse.web.pages.visitor import OptionalId, Visitor
 from packhouse_shared.bench.compare import compare
+from packhouse_shared.bench.rest import Benchmark
 from packhouse_shared.bench.results import PackageResult, Run, Total
 from packhouse_shared.errors import InputError
-from packhouse_shared.records import benchmarks
+from packhouse_shared.records import browsing
 from packhouse_shared.records.access import Scope
-from packhouse_shared.rest import ACTIVE
+from packhouse_shared.rest import ACTIVE, BuildSummary
 
 router = page_router()
 
@@ -24,12 +25,20 @@ _LISTED = 25
 _MOST_DOTS = 400
 
 
+def _builds(service: Service, benchmarks: list[Benchmark]) -> dict[str | None, BuildSummary]:
+    with service.database.read() as connection:
+        found = browsing.summaries(connection, [each.build_id for each in benchmarks if each.build_id])
+    return {build.id: build for build in found}
+
+
 @router.get("/benchmarks")
 def list_benchmarks(
     request: Request, caller: Visitor, service: TheService, cursor: OptionalId = None
 ) -> Response:
     found = api.list_benchmarks(caller, service, limit=_LISTED, cursor=cursor)
-    return page(request, "benchmarks.html", benchmarks=found, cursor=cursor)
+    return page(
+        request, "benchmarks.html", benchmarks=found, builds=_builds(service, found.items), cursor=cursor
+    )
 
 
 def _time_bars(totals: list[Total]) -> list[Bar]:
@@ -79,9 +88,10 @@ def show_benchmark(
 ) -> Response:
     benchmark = api.get_benchmark(benchmark_id, caller, service)
     run = api.get_results(benchmark_id, caller, service)
+    build = _builds(service, [benchmark]).get(benchmark.build_id)
     with service.database.read() as connection:
-        alike = benchmarks.page(connection, caller.project, _LISTED, benchmark.id, name=benchmark.name)
-    earlier = [row for row in alike if row.status not in ACTIVE]
+        model = build.name if build else None
+        earlier = browsing.earlier_benchmarks(connection, caller.project, benchmark, model, _LISTED)
     against = against or next((row.id for row in earlier if row.status == "succeeded"), None)
     active, comparison = benchmark.status in ACTIVE, None
     if against and not active:
@@ -91,6 +101,7 @@ def show_benchmark(
         request,
         "benchmark.html",
         benchmark=benchmark,
+        build=build,
         run=run,
         active=active,
         earlier=earlier,
