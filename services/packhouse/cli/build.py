@@ -1,6 +1,8 @@
 """`packhouse build`: a config in, verified packages out."""
 
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +13,10 @@ from packhouse_shared.errors import InputError
 
 if TYPE_CHECKING:
     from packhouse_shared.config import LoadedConfig
+    from packhouse_shared.events import Event
     from packhouse_shared.manifest import Manifest
+
+    LocalBuilder = Callable[[LoadedConfig, Path, Callable[[Event], None]], Manifest]
 
 
 def build(
@@ -25,17 +30,19 @@ def build(
 
     loaded = load_config(config)
     extras.require("worker", "build")
-    from packhouse.cli.display import print_summary
+    from packhouse.cli.display import Progress, print_summary
     from packhouse.web.report import write_report
 
-    manifest = build_locally(loaded, out, verbose, cache)
+    with Progress() as progress, local_builder(cache, progress.log if verbose else None) as build_one:
+        manifest = build_one(loaded, out, progress.show)
     write_report(out)
     print_summary(manifest, out)
     raise typer.Exit(0 if manifest.passed else 1)
 
 
-def build_locally(loaded: "LoadedConfig", out: Path, verbose: bool = False, cache: bool = True) -> "Manifest":
-    from packhouse.cli.display import Progress
+@contextmanager
+def local_builder(cache: bool = True, log: Callable[[str], None] | None = None) -> Iterator["LocalBuilder"]:
+    """Its builds share one set of children, so that the converters are imported once."""
     from packhouse_shared.settings.worker import WorkerSettings
     from packhouse_workers import pipeline
     from packhouse_workers.execution.children import Children
@@ -43,14 +50,16 @@ def build_locally(loaded: "LoadedConfig", out: Path, verbose: bool = False, cach
     settings = WorkerSettings()
     stages = pipeline.StageCache(settings.cache_dir / "stages", settings.cache_size) if cache else None
     # The model is the user's own, and may read whatever the user can.
-    with Children(settings, confine=False) as children, Progress() as progress:
-        context = pipeline.Context(
-            children, progress.show, progress.log if verbose else lambda line: None, cache=stages
-        )
-        try:
-            return pipeline.build(loaded.config, loaded.root, out, context)
-        except InputError as error:
-            raise placed(error, loaded) from None
+    with Children(settings, confine=False) as children:
+
+        def build_one(loaded: "LoadedConfig", out: Path, report: "Callable[[Event], None]") -> "Manifest":
+            context = pipeline.Context(children, report, log or (lambda line: None), cache=stages)
+            try:
+                return pipeline.build(loaded.config, loaded.root, out, context)
+            except InputError as error:
+                raise placed(error, loaded) from None
+
+        yield build_one
 
 
 def placed(error: InputError, loaded: "LoadedConfig") -> InputError:

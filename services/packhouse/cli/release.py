@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from packhouse.cli import extras
-from packhouse.cli.build import placed
+from packhouse.cli.build import local_builder
 from packhouse.cli.builds import Server
 from packhouse_shared.errors import InputError, MachineError, PackhouseError, RefusedError
 
@@ -21,9 +21,7 @@ if TYPE_CHECKING:
     from packhouse.release.local import Builder
     from packhouse.release.lockfile import Outcome
     from packhouse.release.remote import Report
-    from packhouse_shared.config import LoadedConfig
     from packhouse_shared.events import Event
-    from packhouse_shared.manifest import Manifest
     from packhouse_shared.release.pinned import Lock
     from packhouse_shared.rest import Blob
 
@@ -134,25 +132,10 @@ def _progress() -> Iterator["Report"]:
 
 @contextmanager
 def _local_builder(report: "Report") -> Iterator["Builder"]:
-    """All models share one set of children, so that the converters are imported once."""
     from functools import partial
 
-    from packhouse_shared.settings.worker import WorkerSettings
-    from packhouse_workers import pipeline
-    from packhouse_workers.execution.children import Children
-
-    settings = WorkerSettings()
-    stages = pipeline.StageCache(settings.cache_dir / "stages", settings.cache_size)
-    with Children(settings, confine=False) as children:
-
-        def build(loaded: "LoadedConfig", out: Path) -> "Manifest":
-            context = pipeline.Context(children, partial(report, loaded.config.name), cache=stages)
-            try:
-                return pipeline.build(loaded.config, loaded.root, out, context)
-            except InputError as error:
-                raise placed(error, loaded) from None
-
-        yield build
+    with local_builder() as build:
+        yield lambda loaded, out: build(loaded, out, partial(report, loaded.config.name))
 
 
 def _tell_github(release: "LoadedRelease", outcome: "Outcome", file: Path) -> None:
