@@ -185,7 +185,7 @@ class Sampler:
     def _draw(
         self, index: int | None, shapes: Shapes, generator: torch.Generator, padded: bool = True
     ) -> Tensors:
-        """Real sample `index`, or the source's example, completed by generated values; all generated for None."""
+        """Real sample `index` or the example, completed by generated values; all generated for None."""
         specs, real = self._method.inputs, self._method.real_samples
         if index is None:
             known = {}
