@@ -2,7 +2,6 @@
 
 import math
 import operator
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -32,7 +31,7 @@ _LOWERED = {
 _DECOMPOSED = overloads(aten.var, aten.var_mean, aten.copy, aten.fill, aten.empty, aten.roll)
 
 # Kernels that fail, or give a wrong result, outside these conditions.
-_CONDITIONS: dict[Any, Callable[..., bool]] = {
+_CONDITIONS: dict[Any, Any] = {
     aten.convolution.default: lambda x, *_: x.dim() < 5,
     aten.remainder.Scalar: lambda x, _: x.is_floating_point(),
     aten.remainder.Tensor: lambda x, _: x.is_floating_point(),
