@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.jit._fuser import optimized_execution
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -41,7 +42,7 @@ class _Taint(TorchDispatchMode):
     """Follows which memory holds something computed from the inputs or state. Views share their base's."""
 
     def __init__(self, seeds: Sequence[torch.Tensor], runs_on: bool = False) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         # Holding each storage keeps its address from being reused.
         self._storages: dict[int, torch.UntypedStorage] = {}
         self.escapes: list[DataEscapesError] = []
@@ -134,7 +135,7 @@ def _watch(
     inputs = [tensor.clone() for tensor in example]
     taint = _Taint([*inputs, *state], runs_on)
     try:
-        with torch.jit.optimized_execution(False), _StaysInTorch(taint), taint:
+        with optimized_execution(False), _StaysInTorch(taint), taint:
             module(*inputs)
     except Exception as error:
         # The TorchScript interpreter replaces the exception, and a model may catch it.
@@ -153,7 +154,7 @@ def trace(module: torch.nn.Module, example: Sequence[torch.Tensor]) -> torch.fx.
         return module(*tensors)
 
     tracer = make_fx(call, pre_dispatch=True, record_stack_traces=True, _error_on_data_dependent_ops=False)
-    with torch.jit.optimized_execution(False):
+    with optimized_execution(False):
         graph: torch.fx.GraphModule = tracer(*(tensor.clone() for tensor in example))
     # What Python read from constants has had its effect on the trace.
     graph.graph.eliminate_dead_code()

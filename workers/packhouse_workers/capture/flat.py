@@ -56,7 +56,7 @@ def _leaves(value: Any, path: list[str]) -> Iterator[tuple[list[str], torch.Tens
     if isinstance(value, torch.Tensor):
         yield path, value
     elif isinstance(value, bool | int | float | torch.SymInt):
-        yield path, torch.full((), value)
+        yield path, torch.full((), value)  # type: ignore[arg-type]
     elif value is not None:
         for key, child in _children(value, path):
             yield from _leaves(child, [*path, str(key)])

@@ -89,7 +89,8 @@ def export(
     with flexible_recurrence() if any(spans) else nullcontext():
         with TensorPositions(), innermost_lines():
             program = torch.export.export(module, tensors, dynamic_shapes=flexible)
-        return program.run_decompositions({})
+        functional: ExportedProgram = program.run_decompositions({})
+    return functional
 
 
 def _check_spans(program: ExportedProgram, inputs: list[InputSpec], spans: list[dict[int, Range]]) -> None:

@@ -56,7 +56,7 @@ class _TableSizes(TorchDispatchMode):
     """Finds the size of each embedding table that an input indexes directly."""
 
     def __init__(self, sample: Tensors) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._owners = {tensor.untyped_storage().data_ptr(): name for name, tensor in sample.items()}
         self.rows: dict[str, int] = {}
 
@@ -103,12 +103,12 @@ class Sampler:
             with restoring_buffers(self._flat):
                 fresh = True
                 for inputs, info in (each for each in planned if each[1].calibration == calibration):
-                    outputs = self._run_or_explain(inputs) if info.real else self._run_if_valid(inputs)
-                    if outputs is None:
+                    results = self._run_or_explain(inputs) if info.real else self._run_if_valid(inputs)
+                    if results is None:
                         dropped += 1
                         continue
                     info.fresh, info.labels = fresh, self._fitting_labels(info.labels, outputs)
-                    yield Sample(inputs, outputs, info)
+                    yield Sample(inputs, results, info)
                     fresh = not stateful
         if dropped:
             self.warnings.append(

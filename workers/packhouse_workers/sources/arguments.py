@@ -21,7 +21,7 @@ class Parameter:
 
 def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
     if isinstance(function, torch.ScriptMethod):
-        arguments = function.schema.arguments[1:]  # type: ignore[attr-defined]
+        arguments = function.schema.arguments[1:]
         return [Parameter(argument.name, not argument.has_default_value()) for argument in arguments]
     return [
         Parameter(name, each.default is each.empty, each.kind is each.POSITIONAL_ONLY)

@@ -29,7 +29,7 @@ def load_python(config: BuildConfig, root: Path) -> SourceModel:
             "it must return a torch.nn.Module, or (module, example_inputs)"
         )
     module.eval()
-    by_method = examples if _is_by_method(module, examples) else {"forward": examples}
+    by_method: Any = examples if _is_by_method(module, examples) else {"forward": examples}
     names = list(config.methods or by_method)
     return SourceModel(module, [_method(module, name, by_method.get(name)) for name in names])
 

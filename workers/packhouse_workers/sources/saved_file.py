@@ -80,7 +80,7 @@ def _load_export(path: Path) -> SourceModel:
 def _blank_inputs(program: torch.export.ExportedProgram) -> Any:
     """Zeros in the recorded shapes, for an archive that was saved without its examples."""
     recorded = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
-    leaves = []
+    leaves: list[Any] = []
     for spec in program.graph_signature.input_specs:
         if spec.kind != InputKind.USER_INPUT:
             continue

@@ -20,9 +20,8 @@ _COLORS = {"rgb": ct.colorlayout.RGB, "bgr": ct.colorlayout.BGR, "grayscale": ct
 def name_features(method: Method) -> list[str]:
     """Makes each name one that MIL allows and no other feature has. Gives the names of the states."""
     features = [port.feature for port in (*method.inputs, *method.outputs) if port.feature]
-    names = distinct_names(
-        NameSanitizer(prefix="var_").sanitize_name(each.name) for each in (*features, *method.state)
-    )
+    wanted = [each.name for each in features] + [each.name for each in method.state]
+    names = distinct_names(NameSanitizer(prefix="var_").sanitize_name(name) for name in wanted)
     for feature, name in zip(features, names, strict=False):
         feature.name = name
     return names[len(features) :]

@@ -64,7 +64,7 @@ def _convert_method(job: Conversion, source: CapturedMethod, path: Path, total: 
         dataclasses.replace(
             job,
             config=job.config.model_copy(update={"labels": None}),
-            target=CoreMLTarget.model_construct(**shared | {"format": "coreml"}),
+            target=CoreMLTarget(format="coreml").model_copy(update=shared | {"format": "coreml"}),
             capture=capture,
             path=path,
             is_part=len(job.capture.methods) > 1,

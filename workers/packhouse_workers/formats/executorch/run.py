@@ -30,7 +30,8 @@ class Host:
         missing |= set(program.operators) - runtime.operator_registry.operator_names
         if missing:
             raise RefusedError(f"ExecuTorch's runtime on this machine lacks {', '.join(sorted(missing))}")
-        self.reset()
+        self._program: Any = None
+        self._methods: dict[str, Any] = {}
 
     def run(self, method: Method, features: Tensors) -> Tensors:
         inputs = [features[port.feature.name] for port in method.inputs if port.feature]
@@ -47,8 +48,8 @@ class Host:
         return {name: torch.as_tensor(result).clone() for name, result in zip(names, results, strict=True)}
 
     def reset(self) -> None:
-        self._methods: dict[str, Any] = {}
-        self._program: Any = None
+        self._methods.clear()
+        self._program = None
 
     def warnings(self) -> list[str]:
         return []

@@ -43,10 +43,10 @@ def token_input(name: str, settings: Any, length: int, sequence: str = "") -> In
 
 def _picture_size(settings: Any, preprocessor: dict[str, Any]) -> list[int]:
     cropped = preprocessor.get("do_center_crop", True) and preprocessor.get("crop_size")
-    size = cropped or preprocessor.get("size") or getattr(settings, "image_size", None) or _IMAGE_SIDE
+    size: Any = cropped or preprocessor.get("size") or getattr(settings, "image_size", None) or _IMAGE_SIDE
     if isinstance(size, dict):
-        side = size.get("shortest_edge", _IMAGE_SIDE)
-        return [size.get("height", side), size.get("width", side)]
+        side: Any = size.get("shortest_edge", _IMAGE_SIDE)
+        return [size.get("height") or side, size.get("width") or side]
     return list(size) if isinstance(size, list | tuple) else [size, size]
 
 

@@ -35,12 +35,12 @@ def encoder_and_decoder(model: Any, preprocessor: dict[str, Any]) -> list[Source
     def with_real_encoding(sample: Tensors, generator: torch.Generator) -> Tensors:
         """Noise is nothing like what the encoder gives, so the decoder's samples come through it."""
         batch, length, _ = sample["encoder_hidden_states"].shape
-        shapes = {
+        shapes: dict[str, Any] = {
             spec.name: [batch, length] if masks else [batch, *(spec.shape or ())[1:]] for spec in sources
         }
         source = generate_sample(
             sources, shapes, generator, padded=bool(torch.randint(2, (), generator=generator))
-        )  # type: ignore[arg-type]
+        )
         hidden = encode(source)["last_hidden_state"]
         if hidden.shape != sample["encoder_hidden_states"].shape:
             return sample
@@ -48,7 +48,7 @@ def encoder_and_decoder(model: Any, preprocessor: dict[str, Any]) -> list[Source
 
     blank = {spec.name: torch.ones(spec.shape, dtype=spec.dtype) for spec in sources if spec.shape}  # type: ignore[arg-type]
     with torch.no_grad():
-        hidden_shape = list(encode(blank)["last_hidden_state"].shape) if blank else None
+        hidden_shape: Any = list(encode(blank)["last_hidden_state"].shape) if blank else None
     hidden = InputSpec(
         "encoder_hidden_states", torch.float32, hidden_shape, free_axes=(0, 1) if masks else (0,)
     )
