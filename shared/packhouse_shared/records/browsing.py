@@ -1,8 +1,10 @@
 """What the web pages ask of the builds. Their rows are large, so each query picks ids from an index first."""
 
+import re
 from collections.abc import Sequence
 
 from sqlalchemy import Connection, func, select
+from sqlalchemy.sql import operators
 
 from packhouse_shared import rest
 from packhouse_shared.bench.rest import Benchmark
@@ -27,11 +29,13 @@ def search_builds(
 ) -> rest.Page[rest.BuildSummary]:
     """Each word must be in the name, or start the version or the id."""
     query = select(builds.c.id).where(builds.c.project == project)
+    # SQLite's LIKE ignores case already, and lowering every name first would take most of the time.
+    like = operators.like_op if connection.dialect.name == "sqlite" else operators.ilike_op
     for word in words:
-        matches = builds.c.name.icontains(word, autoescape=True)
-        matches |= builds.c.version.istartswith(word, autoescape=True)
+        start = re.sub("[%_/]", r"/\g<0>", word) + "%"
+        matches = like(builds.c.name, f"%{start}", "/") | like(builds.c.version, start, "/")
         if len(word) >= _SHORTEST_ID:
-            matches |= builds.c.id.startswith(word.lower(), autoescape=True)
+            matches |= like(builds.c.id, start, "/")
         query = query.where(matches)
     if status:
         # As an expression, it keeps the planner off the status's own index, which lacks the names.
