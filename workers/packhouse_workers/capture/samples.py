@@ -107,7 +107,7 @@ class Sampler:
                     if results is None:
                         dropped += 1
                         continue
-                    info.fresh, info.labels = fresh, self._fitting_labels(info.labels, outputs)
+                    info.fresh, info.labels = fresh, self._fitting_labels(info.labels, results)
                     yield Sample(inputs, results, info)
                     fresh = not stateful
         if dropped:
