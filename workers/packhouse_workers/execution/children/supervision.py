@@ -114,8 +114,6 @@ def supervise(
         next_check = 0.0
         while selector.get_map():
             events = selector.select(_TICK_SECONDS)
-            for line in warm.noise():
-                on_log(line)
             for key, _ in events:
                 if not key.data(key.fd):
                     selector.unregister(key.fd)
@@ -135,6 +133,9 @@ def supervise(
     if lifeline.status is None:
         if lifeline.keeper is None:
             warm.close()
+            # What libraries print on import reads like errors, and matters only when it failed.
+            for line in warm.noise():
+                on_log(line)
         raise MachineError("The warm parent process died before the task ended")
     return _outcome(inbox, lifeline.status, limits)
 
