@@ -20,6 +20,9 @@ Location = tuple[str | int, ...]
 
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _SURROGATE_PAIR = re.compile(r"(?<!\\)((?:\\\\)*)(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
+# Text copied from a web page comes with its code fence, and with no-break spaces to indent and separate.
+_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
+_PASTED_SPACES = re.compile(r"^[ \xa0-]*(?:\w+:[ \xa0]+)?", re.MULTILINE)
 _NULLS = {"", "~", "null", "Null", "NULL"}
 
 
@@ -66,6 +69,7 @@ def parse_document(text: str, name: str) -> Document:
     if text.lstrip().startswith(("{", "[", '"')):
         # JSON writes an emoji as two escapes, which YAML doesn't take.
         text = _SURROGATE_PAIR.sub(lambda match: match[1] + json.loads(f'"{match[2]}"'), text)
+    text = _PASTED_SPACES.sub(lambda match: match[0].replace("\xa0", " "), _FENCE.sub("", text))
     try:
         return _Builder(name, yaml.parse(text, Loader=_Loader)).build()
     except yaml.MarkedYAMLError as error:

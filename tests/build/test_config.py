@@ -43,6 +43,8 @@ def path(tmp_path):
         CONFIG.replace("\n", "\r\n").encode("utf-16"),
         CONFIG.replace("coreml", "CoreML").replace("ios17", "iOS 17").replace("int8", "INT8").encode(),
         CONFIG.replace("max_size: 70 MB", "Max-Size: 70mb").replace("1.10", '"1.10"').encode(),
+        f"```yaml\n{CONFIG}```\n".encode(),
+        CONFIG.replace("name: ", "name:\xa0").replace("\n  ", "\n\xa0\xa0").encode(),
         f"# A title\n\n---\n{CONFIG}\n\n".encode(),
     ],
 )
@@ -51,6 +53,11 @@ def test_other_ways_of_saving_mean_the_same(path, saved):
     path.write_bytes(saved)
     assert load_config(path).config == clean
     assert (clean.version, clean.gates.max_size) == ("1.10", 70_000_000)
+
+
+def test_a_name_may_have_decomposed_accents(path):
+    path.write_text(CONFIG.replace("sentiment", "cafe\u0301"), encoding="utf-8")
+    assert load_config(path).config.name == "caf\u00e9"
 
 
 def test_json_and_the_resolved_config_read_back(path):

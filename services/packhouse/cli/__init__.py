@@ -1,5 +1,6 @@
 """The `packhouse` command. Command modules import what they need inside each function, to start fast."""
 
+import io
 import sys
 
 import typer
@@ -49,6 +50,8 @@ INTERRUPTED = 130
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a name's letters.
     try:
         app(prog_name="packhouse")
     except PackhouseError as error:

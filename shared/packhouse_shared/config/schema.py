@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -75,6 +76,8 @@ def _bytes(value: Any) -> int:
 
 
 def _safe_name(value: Any) -> Any:
+    # macOS writes an accented letter as two characters.
+    value = unicodedata.normalize("NFC", value) if isinstance(value, str) else value
     if isinstance(value, str) and not re.fullmatch(r"\w[\w .+-]{0,99}(?<![ .])", value):
         raise problem(f"{value!r} can't name a file; use up to 100 letters, digits, spaces and . _ + -")
     return value
