@@ -115,7 +115,7 @@ services:
       test: [CMD, redis-cli, -e, -p, "6379", ping]
 
   seaweedfs:
-    image: chrislusf/seaweedfs:4.18
+    image: chrislusf/seaweedfs:4.21  # 4.12 to 4.20 can spin on a core while idle
     restart: unless-stopped
     command:
       - server

@@ -249,6 +249,14 @@ class SeaweedFS(Process):
             command, folder / "seaweedfs.log", env | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}, cwd=data
         )
 
+    def restart_while_spinning(self):
+        """Versions 4.12 to 4.20 can start in a busy loop that takes a core for good."""
+        for _ in range(3):
+            if psutil.Process(self.popen.pid).cpu_percent(1) < 15:
+                return
+            self.kill()
+            self.start()
+
     def client(self):
         import boto3
         from botocore.config import Config
@@ -293,6 +301,7 @@ class Servers:
             for kind in (SeaweedFS, Redis, partial(Postgres, fsync=self._fsync)):
                 self._started.append(kind(self.folder).launch())
             self.s3, self.redis, self.postgres = (server.wait_until_ready() for server in self._started)
+            self.s3.restart_while_spinning()
         except BaseException:
             self.__exit__()
             raise
