@@ -34,6 +34,8 @@ def _environment(home: str | None) -> dict[str, str]:
         variables |= {"PATH": "/usr/bin:/bin", "PYTHONUSERBASE": site.getuserbase()}
     # ExecuTorch may look for flatc on PATH, and the environment need not be activated.
     variables["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), variables.get("PATH", os.defpath)])
+    # Children run side by side, and a thread that spins while it waits takes a core from another.
+    variables.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     return variables | {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
 
 
