@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
+from packhouse_shared.config import Target
 from packhouse_shared.config.schemes import Scheme, parse_scheme
 from packhouse_shared.interface import Method
 from packhouse_workers.compression.activations import quantize_activations
@@ -18,6 +20,8 @@ from packhouse_workers.execution.children import progress
 from packhouse_workers.formats.protocol import Conversion, Converted
 from packhouse_workers.repairs.graph import Graph
 
+AnyWeight = TypeVar("AnyWeight", bound=Weight)
+
 
 @dataclass(frozen=True)
 class Compressed:
@@ -26,15 +30,23 @@ class Compressed:
     stored: Stored
 
 
+def requested_schemes(target: Target, weights: Sequence[AnyWeight]) -> dict[AnyWeight, Scheme]:
+    """What the target asks for each weight, before a format fits it."""
+    own, usual = (
+        overridden(target.overrides, [weight.name for weight in weights]),
+        parse_scheme(target.compression),
+    )
+    return {weight: own.get(weight.name, usual) for weight in weights}
+
+
 def assign_schemes(
     job: Conversion, weights: Sequence[Weight], storage: Storage, converted: Converted
 ) -> dict[Weight, Scheme]:
     """The scheme of each weight that is compressed. The manifest gets the count of layers by scheme."""
-    target, names = job.target, [weight.name for weight in weights]
     if not job.is_part:
-        check_overrides(target.overrides, names)
-    own, usual = overridden(target.overrides, names), parse_scheme(target.compression)
-    schemes = {weight: storage.fitted(weight, own.get(weight.name, usual)) for weight in weights}
+        check_overrides(job.target.overrides, [weight.name for weight in weights])
+    requested = requested_schemes(job.target, weights)
+    schemes = {weight: storage.fitted(weight, scheme) for weight, scheme in requested.items()}
     layers = Counter({weight.name: str(scheme) for weight, scheme in schemes.items()}.values())
     converted.details["layers"] = dict(sorted(layers.items()))
     if not weights:

@@ -11,6 +11,7 @@ from typing import Any
 
 from packhouse_shared.config import BuildConfig, Target
 from packhouse_shared.config.gates import DEFAULT_MIN_PSNR_DB
+from packhouse_shared.config.schemes import AUTO
 from packhouse_shared.config.targets import REJECTED_FOLDER
 from packhouse_shared.errors import Cause, InputError, LimitError, RefusedError
 from packhouse_shared.hashing import hash_file, hash_path, size_of
@@ -21,9 +22,7 @@ from packhouse_workers.formats import FORMATS
 from packhouse_workers.formats.protocol import OPERATOR_LIST, Converted
 from packhouse_workers.pipeline.cache import cache_key
 from packhouse_workers.pipeline.context import CONVERT, EXPORT, VERIFY, Context, Stage
-from packhouse_workers.verify.gates import SIZE_GATE, Measured, apply_gates
-
-_MARGIN_DB = 6
+from packhouse_workers.verify.gates import FP16_MARGIN_DB, SIZE_GATE, Measured, apply_gates
 
 
 @dataclass
@@ -95,7 +94,7 @@ class _Job:
             getattr(self.target, "precision", None) == "fp16" and self.target.compression == "none"
         )
         return is_plain_half and any(
-            gate.name == "min_psnr_db" and gate.value < min(gate.limit, DEFAULT_MIN_PSNR_DB) + _MARGIN_DB
+            gate.name == "min_psnr_db" and gate.value < min(gate.limit, DEFAULT_MIN_PSNR_DB) + FP16_MARGIN_DB
             for gate in attempt.gates
             if gate.value is not None and gate.limit is not None
         )
@@ -120,7 +119,7 @@ class _Job:
         self.stage = "convert"
         with self.context.stage(stage_name, self.target.name) as stage:
             inputs = self._conversion_inputs(
-                uses_gates=stage_name == "repair" or self.target.compression == "auto"
+                uses_gates=stage_name == "repair" or self.target.compression == AUTO
             )
             return path, Converted.model_validate(self._cached(stage, task, inputs, path.parent))
 

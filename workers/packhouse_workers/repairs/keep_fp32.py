@@ -17,11 +17,9 @@ from packhouse_workers.repairs.decisions import leading_to_decisions, work
 from packhouse_workers.repairs.graph import Graph
 from packhouse_workers.repairs.half import HalfRuntime, computes
 from packhouse_workers.repairs.nodes import tensors_in, tensors_of
-from packhouse_workers.verify.gates import accuracy_gates, psnr_limit
+from packhouse_workers.verify.gates import FP16_MARGIN_DB, accuracy_gates, psnr_limit
 from packhouse_workers.verify.measure import measure
 
-# The result is verified on other samples, so the search aims above the gate.
-_MARGIN_DB = 6
 # Bounds the search by multiplications and not by time, so that builds repeat.
 _WORK_ALLOWED = 10**12
 _FEWEST_TRIALS, _MOST_TRIALS = 24, 200
@@ -75,7 +73,7 @@ def _is_near(output: OutputComparison, best: OutputComparison, gates: Gates) -> 
     if output.problem:
         return False
     if output.psnr_db is not None and best.psnr_db is not None:
-        return output.psnr_db >= min(psnr_limit(output, gates) + _MARGIN_DB, best.psnr_db - 1)
+        return output.psnr_db >= min(psnr_limit(output, gates) + FP16_MARGIN_DB, best.psnr_db - 1)
     return (output.agreement or 0) >= (best.agreement or 0)
 
 

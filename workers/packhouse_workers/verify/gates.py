@@ -18,6 +18,8 @@ from packhouse_shared.interface import Method
 from packhouse_shared.manifest import Contents, GateResult, OutputComparison, Verification
 
 SIZE_GATE = "max_size"
+# How far above its gate an fp16 package should be, as other samples than these will be worse.
+FP16_MARGIN_DB = 6
 PSNR_GATE = "min_psnr_db"
 
 

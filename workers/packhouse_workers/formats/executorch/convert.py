@@ -8,16 +8,15 @@ from executorch.exir import ExecutorchBackendConfig
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 
 from packhouse_shared.config import ExecuTorchTarget
-from packhouse_shared.config.schemes import AUTO, parse_scheme
+from packhouse_shared.config.schemes import AUTO
 from packhouse_shared.errors import Cause, PackhouseError, RefusedError
 from packhouse_shared.interface import INTERFACE_KEY, Interface, Method
 from packhouse_shared.operators import write_pte_operator_list
 from packhouse_workers.capture.places import summary
-from packhouse_workers.compression.apply import compress_graphs, note_calibration
+from packhouse_workers.compression.apply import compress_graphs, note_calibration, requested_schemes
 from packhouse_workers.compression.auto import Graphs, convert_to_budget
 from packhouse_workers.compression.balance import balance_activations
 from packhouse_workers.compression.calibration import Calibration
-from packhouse_workers.compression.overrides import overridden
 from packhouse_workers.compression.weights import find_weights
 from packhouse_workers.execution.children import progress
 from packhouse_workers.formats.executorch.compress import ExecuTorchStorage, write_weights
@@ -94,10 +93,8 @@ def _balance(
     ledger: Ledger,
     converted: Converted,
 ) -> None:
-    weights = find_weights(graph)
-    own = overridden(job.target.overrides, [weight.name for weight in weights])
-    usual = parse_scheme(job.target.compression)
-    layers = [layer for each in weights for layer in storage.integer_layers(each, own.get(each.name, usual))]
+    schemes = requested_schemes(job.target, find_weights(graph))
+    layers = [layer for weight, scheme in schemes.items() for layer in storage.integer_layers(weight, scheme)]
     if balance_activations(
         Calibration(graph, method, job.capture.samples(method, calibration_only=True)), layers, ledger
     ):
