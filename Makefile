@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo install test test-quick lint lock
+.PHONY: demo install test test-quick lint lock schemas
 
 demo: $(INSTALLED)
 	$(BIN)/packhouse build examples/embeddings.yaml --out dist
@@ -27,6 +27,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+# A test holds these copies to the code.
+schemas: $(INSTALLED)
+	for kind in config release; do $(BIN)/packhouse schema $$kind > docs/schemas/$$kind.json; done
 
 # Pins what is installed in .venv.
 lock:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../docs/schemas/config.json
 # A text encoder from the Hugging Face hub, with int8 weights.
 name: embeddings
 version: 1

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../docs/schemas/config.json
 # A causal language model that keeps its keys and values as state.
 name: writer
 source:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../docs/schemas/config.json
 # A model of your own, with complex numbers and an inverse STFT, which neither format has.
 name: vocoder
 source:

@@ -15,7 +15,7 @@ from tests.support.service import Service, quick_config
 
 pytestmark = pytest.mark.slow
 
-PUBLIC = {"/healthz", "/readyz", "/metrics"}
+PUBLIC = {"/healthz", "/readyz", "/metrics", "/schemas/config.json", "/schemas/release.json"}
 JSON = {"Content-Type": "application/json"}
 
 

@@ -17,6 +17,7 @@ _MODULES = (
     "packhouse.api.delivery",
     "packhouse.api.webhooks",
     "packhouse.api.triggers",
+    "packhouse.api.schemas",
     "packhouse.api.health",
     "packhouse.web.pages",
 )

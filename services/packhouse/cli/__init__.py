@@ -18,6 +18,7 @@ from packhouse.cli import (
     release,
     run,
     runner,
+    schema,
     service,
     webhooks,
 )
@@ -30,6 +31,7 @@ app = typer.Typer(
 )
 for commands in (
     init,
+    schema,
     doctor,
     build,
     run,

@@ -28,7 +28,10 @@ def install_line(extra: Extra) -> str:
     if "url" not in origin:
         return f"pip install {shlex.quote(f'.[{extra}]')}  # in the packhouse checkout"
     vcs = origin.get("vcs_info")
-    url = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"]
+    url = origin["url"]
+    if vcs:
+        # The pip that comes with Python 3.11 refuses a repository's address that has no host.
+        url = f"{vcs['vcs']}+{url.replace('file:///', 'file://localhost/')}@{vcs['commit_id']}"
     return f"pip install {shlex.quote(f'packhouse[{extra}] @ {url}')}"
 
 

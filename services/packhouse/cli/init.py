@@ -2,15 +2,20 @@
 
 import os
 import re
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from packhouse.cli import extras
+from packhouse.schemas import schema_text
 from packhouse_shared.errors import InputError
 
 _FILE_SUFFIXES = (".pt2", ".pt", ".pth", ".ts", ".ptl", ".torchscript", ".mlpackage")
+# Beside the config, so that the line holds for everyone who checks both out.
+_SCHEMA_FILE = "packhouse.schema.json"
+_HEADER = f"# yaml-language-server: $schema=./{_SCHEMA_FILE}\n"
 _FOOTER = """\
 # samples: samples.npz    # real inputs make verification mean more than generated ones
 gates:
@@ -30,7 +35,7 @@ def init(
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the config if it exists.")] = False,
 ) -> None:
-    """Write a working config for a model."""
+    """Write a working config for a model, and beside it a schema for editors."""
     import yaml
 
     from packhouse_shared.config import BuildConfig, LoadedConfig
@@ -58,10 +63,12 @@ def init(
         return yaml.safe_dump(data, sort_keys=False, default_flow_style=flow, allow_unicode=True)
 
     out.write_text(
-        dump(head, False) + dump(_settled(loaded), None) + dump(targets, None) + _FOOTER, encoding="utf-8"
+        _HEADER + dump(head, False) + dump(_settled(loaded), None) + dump(targets, None) + _FOOTER,
+        encoding="utf-8",
     )
+    (root / _SCHEMA_FILE).write_text(schema_text("config"), encoding="utf-8")
     typer.echo(out)
-    typer.echo(f"next: packhouse build {out} --out dist", err=True)
+    typer.echo(f"next: packhouse build {shlex.quote(str(out))} --out dist", err=True)
 
 
 def _source(source: str, root: Path) -> dict[str, str]:

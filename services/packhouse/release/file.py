@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from packhouse_shared.config import LoadedConfig, load_config
 from packhouse_shared.config.build import FilePath
+from packhouse_shared.config.editors import also
 from packhouse_shared.config.files import locate
 from packhouse_shared.config.load import placed
 from packhouse_shared.config.schema import OneOrMore, problem, validate
@@ -43,9 +44,9 @@ def _config_by_default(value: Any) -> Any:
 
 
 class ReleaseFile(Policy):
-    models: OneOrMore[Annotated[ModelEntry, BeforeValidator(_config_by_default)]] = Field(
-        min_length=1, max_length=MAX_MODELS
-    )
+    models: OneOrMore[
+        Annotated[ModelEntry, BeforeValidator(_config_by_default), also({"type": "string"})]
+    ] = Field(min_length=1, max_length=MAX_MODELS)
     candidate: OneOrMore[BuildEntry] = Field(default=[], max_length=MAX_APP_BUILDS)
     shipped: OneOrMore[BuildEntry] = Field(default=[], max_length=MAX_APP_BUILDS)
     # With no server: the lock of the last release.

@@ -5,9 +5,11 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from packhouse_shared.bench.arguments import DTYPE_SPELLINGS
 from packhouse_shared.bench.cases import Case, dtype_name, select, with_float_type
 from packhouse_shared.bench.results import Cache, ComputeUnits, Method, Mode
 from packhouse_shared.bench.schedule import DEFAULT_TIMEOUT_SECONDS, Limits, parse_duration
+from packhouse_shared.config.editors import DECIMAL, also, only, text, words
 from packhouse_shared.config.schema import Name, OneOrMore, Section, problem, spelled
 from packhouse_shared.documents import suggestion
 from packhouse_shared.errors import InputError
@@ -32,15 +34,23 @@ def _checked(read: Callable[[str], Any]) -> Callable[[Any], Any]:
     return check
 
 
-Duration = Annotated[float, Field(gt=0, le=1e9), BeforeValidator(_checked(parse_duration))]
+Duration = Annotated[
+    float,
+    Field(gt=0, le=1e9),
+    BeforeValidator(_checked(parse_duration)),
+    also(text(f"({DECIMAL} *(ms|min|sec|h|m|s) *)+({DECIMAL})?", "Write it like 100s, 10m or 1h30m.")),
+]
+_FLOATS = [spelling for spelling, name in DTYPE_SPELLINGS.items() if name in get_args(FloatType)]
+_TypedFloat = Annotated[
+    FloatType, BeforeValidator(_checked(dtype_name)), only(words(get_args(FloatType), _FLOATS, r"(torch\.)?"))
+]
 Patterns = Annotated[OneOrMore[Annotated[str, Field(max_length=200)]], Field(max_length=200)]
 
 
 class BenchmarkConfig(Section):
     name: Name | None = None
     of: Annotated[Subject, spelled(Subject, package="packages", ops="operators")] = "packages"
-    # Only runners of this name may do it.
-    runner: Name | None = None
+    runner: Name | None = Field(None, description="Only runners of this name may do it.")
 
     targets: OneOrMore[Name] = []
     compute_units: OneOrMore[Annotated[ComputeUnits, spelled(ComputeUnits, cpu="cpu_only")]] = Field(
@@ -51,7 +61,7 @@ class BenchmarkConfig(Section):
     mode: Annotated[Mode, spelled(Mode)] = "eager"
     cache: Annotated[Cache, spelled(Cache)] = "warm"
     precision: Annotated[float, Field(ge=0.001, le=0.5)] = Method.precision
-    dtype: Annotated[FloatType, BeforeValidator(_checked(dtype_name))] | None = None
+    dtype: _TypedFloat | None = None
     operators: Patterns = []
     models: Patterns = []
     only_dtypes: OneOrMore[Annotated[str, AfterValidator(_checked(dtype_name))]] = []
@@ -83,7 +93,9 @@ class BenchmarkConfig(Section):
 
 # An entry may be just its subject: `benchmarks: [packages, operators]`.
 AnyBenchmark = Annotated[
-    BenchmarkConfig, BeforeValidator(lambda value: {"of": value} if isinstance(value, str) else value)
+    BenchmarkConfig,
+    BeforeValidator(lambda value: {"of": value} if isinstance(value, str) else value),
+    also(words(get_args(Subject), ["package", "ops"])),
 ]
 
 

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from packhouse_shared.config.benchmarks import MAX_BENCHMARKS, AnyBenchmark, check_benchmarks
+from packhouse_shared.config.editors import Typed, either, only, text
 from packhouse_shared.config.gates import Gates
 from packhouse_shared.config.inputs import MethodConfig
 from packhouse_shared.config.schema import Name, OneOrMore, Section, problem
@@ -18,19 +19,35 @@ FilePath = Annotated[
 ]
 
 
+_KINDS = ("huggingface", "file", "python")
+_Function = Annotated[FilePath, only(text(r".+\.py *: *[^ .:/]+", "Write it as file.py:function."))]
+
+
 class Source(Section):
-    huggingface: FilePath | None = None
-    file: FilePath | None = None
-    python: FilePath | None = None
-    revision: str | None = None
-    # For a causal language model: keeps this many tokens' keys and values as state.
-    kv_cache: Annotated[int, Field(ge=2, le=131072)] | None = None
-    # What a `python` source reads besides the modules that it imports: weights, data, whole folders.
-    files: OneOrMore[FilePath] = []
+    model_config = ConfigDict(
+        json_schema_extra={
+            "oneOf": [
+                {"required": [kind], "properties": {kind: {"not": {"type": "null"}}}} for kind in _KINDS
+            ]
+        }
+    )
+
+    huggingface: FilePath | None = Field(None, description="A hub id, or a folder with safetensors weights.")
+    file: FilePath | None = Field(None, description="A torch.export archive, TorchScript, or an .mlpackage.")
+    python: _Function | None = Field(
+        None, description="file.py:function, which returns a module, or (module, example_inputs)."
+    )
+    revision: str | None = Field(None, description="A branch, tag or commit on the hub.")
+    kv_cache: Annotated[int, Field(ge=2, le=131072)] | None = Field(
+        None, description="A causal language model keeps this many tokens' keys and values as state."
+    )
+    files: OneOrMore[FilePath] = Field(
+        [], description="What a `python` source reads besides the modules that it imports."
+    )
 
     @model_validator(mode="after")
     def _exactly_one(self) -> Self:
-        if sum(bool(kind) for kind in (self.huggingface, self.file, self.python)) != 1:
+        if sum(bool(getattr(self, kind)) for kind in _KINDS) != 1:
             raise problem("give exactly one of huggingface, file and python")
         for key in ("revision", "kv_cache"):
             if getattr(self, key) and not self.huggingface:
@@ -63,18 +80,28 @@ def _method_table(value: Any) -> Any:
     return {name: entry or {} for name, entry in value.items()} if isinstance(value, dict) else value
 
 
+def _or_names(table: dict[str, Any]) -> dict[str, Any]:
+    entry, name = either(table["additionalProperties"], {"type": "null"}), {"type": "string"}
+    return either(table | {"additionalProperties": entry}, {"type": "array", "items": name}, name)
+
+
 class BuildConfig(MethodConfig):
-    name: Name
-    version: Name = "1"
+    name: Name = Field(description="The model's name, which also names its packages.")
+    version: Name = Field("1", description="The text as typed: 1.10 stays 1.10.")
     source: Source
-    methods: Annotated[dict[str, MethodConfig], BeforeValidator(_method_table)] = {}
-    # Class names in the order of the first output's last axis, or a text file with one a line.
-    labels: list[str] | str | None = None
-    metadata: dict[str, str] = {}
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    methods: Annotated[dict[str, MethodConfig], BeforeValidator(_method_table), Typed(_or_names)] = Field(
+        {}, description="Names of methods, or for each its own inputs, outputs and samples."
+    )
+    labels: list[str] | str | None = Field(
+        None, description="Class names for the first output's last axis, or a file with one a line."
+    )
+    metadata: dict[str, str] = Field({}, description="Text to store in each package.")
+    seed: int = Field(0, ge=0, lt=2**32, description="For generated samples, and weights left random.")
     targets: OneOrMore[AnyTarget] = Field(min_length=1, max_length=MAX_TARGETS)
-    gates: Gates = Field(default_factory=Gates)
-    benchmarks: OneOrMore[AnyBenchmark] = Field(default=[], max_length=MAX_BENCHMARKS)
+    gates: Gates = Field(default_factory=Gates, description="What each package must meet.")
+    benchmarks: OneOrMore[AnyBenchmark] = Field(
+        default=[], max_length=MAX_BENCHMARKS, description="What to time once the build has passed."
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from packhouse_shared.config.editors import DECIMAL, also, text
 from packhouse_shared.config.schema import Section, Size
 
 DEFAULT_MIN_PSNR_DB = 30.0
@@ -19,28 +20,41 @@ def _share(value: Any) -> Any:
     return float(f"{percent[1]}e-2") if percent else value
 
 
-Decibels = Annotated[float, Field(ge=0), BeforeValidator(lambda value: re.sub(r"(?i)\s*db$", "", str(value)))]
-Portion = Annotated[float, Field(ge=0, le=1), BeforeValidator(_share)]
+Decibels = Annotated[
+    float,
+    Field(ge=0),
+    BeforeValidator(lambda value: re.sub(r"(?i)\s*db$", "", str(value))),
+    also(text(f"{DECIMAL} *db", "Write it like 35 or 35 dB.")),
+]
+Portion = Annotated[
+    float,
+    Field(ge=0, le=1),
+    BeforeValidator(_share),
+    also(text(r"(100|\d\d?(\.\d+)?) *%", "Write it like 0.98 or 98%.")),
+]
 
 
 class OutputGates(Section):
-    min_psnr_db: Decibels | None = None
+    min_psnr_db: Decibels | None = Field(
+        None, description="Of the worst output and sample, against the model."
+    )
     min_cosine: Annotated[float, Field(ge=-1, le=1)] | None = None
     max_error: Annotated[float, Field(ge=0)] | None = None
     min_integer_agreement: Portion | None = None
     min_top1_agreement: Portion | None = None
-    # How often the model's top class is among the package's `top_k`.
-    min_topk_agreement: Portion | None = None
+    min_topk_agreement: Portion | None = Field(
+        None, description="How often the model's top class is among the package's `top_k`."
+    )
     top_k: Annotated[int, Field(ge=1, le=LARGEST_TOP_K)] | None = None
-    # On labelled samples.
-    min_accuracy: Portion | None = None
-    max_accuracy_drop: Portion | None = None
+    min_accuracy: Portion | None = Field(None, description="On labelled samples.")
+    max_accuracy_drop: Portion | None = Field(None, description="On labelled samples, below the model's.")
 
 
 class Gates(OutputGates):
-    max_size: Size | None = None
-    # By an output's name, or by `method.output`. These win over the limits above.
-    outputs: dict[str, OutputGates] = {}
+    max_size: Size | None = Field(None, description="Of each package, such as 70 MB.")
+    outputs: dict[str, OutputGates] = Field(
+        {}, description="By an output's name, or by `method.output`. These win over the other limits."
+    )
 
     def over(self, defaults: "Gates") -> "Gates":
         own, inherited = self.model_dump(exclude_none=True), defaults.model_dump(exclude_none=True)

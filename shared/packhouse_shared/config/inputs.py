@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
+from packhouse_shared.config.editors import either, only, text
 from packhouse_shared.config.schema import OneOrMore, Section, problem, spelled
 from packhouse_shared.interface import Dimension, DType, Range
 
@@ -40,10 +41,13 @@ def largest(dimension: Dimension) -> int:
     return max(dimension) if isinstance(dimension, list) else dimension or 0
 
 
+_FIXED = either({"type": "integer", "minimum": 1}, text(r"[1-9]\d*", "Write a size of 1 or more."))
+_RANGE = text(r"[1-9]\d* *\.\. *[1-9]\d*", "Write 128, a range such as 1..512, or a list of sizes.")
 TypedDimension = Annotated[
     Dimension,
     PlainValidator(_dimension, json_schema_input_type=int | str | list[int]),
     PlainSerializer(lambda size: str(size) if isinstance(size, Range) else size),
+    only(either(_RANGE, _FIXED, {"type": "array", "items": _FIXED, "minItems": 1})),
 ]
 TypedDType = Annotated[
     DType,
@@ -76,10 +80,11 @@ class Image(Section):
 
 
 class Input(Section):
-    shape: list[TypedDimension] | None = None
+    shape: list[TypedDimension] | None = Field(
+        None, description="Each size is a number, a range such as 1..512, or a list of sizes."
+    )
     dtype: TypedDType | None = None
-    # The lowest and highest value to generate.
-    range: tuple[float, float] | None = None
+    range: tuple[float, float] | None = Field(None, description="The lowest and highest value to generate.")
     image: Image | None = None
 
     @model_validator(mode="after")
@@ -95,10 +100,9 @@ class Input(Section):
 
 
 class MethodConfig(Section):
-    inputs: dict[str, Input] = {}
-    # Names for the leaves of the result, where the model's own won't do.
-    outputs: OneOrMore[str] = []
-    samples: str | None = None
+    inputs: dict[str, Input] = Field({}, description="By name, where the source doesn't imply them.")
+    outputs: OneOrMore[str] = Field([], description="Names for the leaves of the result, in order.")
+    samples: str | None = Field(None, description="A file or folder of real inputs, to verify and calibrate.")
 
     @model_validator(mode="after")
     def _distinct_outputs(self) -> Self:

@@ -3,11 +3,14 @@
 import math
 import re
 import unicodedata
+from collections.abc import Iterator
 from typing import Annotated, Any, TypeVar, get_args
 
+from annotated_types import GroupedMetadata
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
+from packhouse_shared.config.editors import DECIMAL, SCHEMA_KEY, Typed, either, only, text, words
 from packhouse_shared.documents import Document, Location, canonical_key, suggestion
 from packhouse_shared.errors import InputError
 
@@ -55,8 +58,17 @@ def match_word(value: Any, words: tuple[str, ...], **aliases: str) -> str:
     return known[typed]
 
 
-def spelled(literal: Any, **aliases: str) -> BeforeValidator:
-    return BeforeValidator(lambda value: match_word(value, get_args(literal), **aliases))
+class _Spelled(GroupedMetadata):
+    def __init__(self, known: tuple[str, ...], aliases: dict[str, str]) -> None:
+        self._known, self._aliases = known, aliases
+
+    def __iter__(self) -> Iterator[object]:
+        yield BeforeValidator(lambda value: match_word(value, self._known, **self._aliases))
+        yield only(words(self._known, self._aliases, prefix=r"(torch\.)?"))
+
+
+def spelled(literal: Any, **aliases: str) -> GroupedMetadata:
+    return _Spelled(get_args(literal), aliases)
 
 
 def _listed(value: Any) -> Any:
@@ -84,9 +96,19 @@ def _safe_name(value: Any) -> Any:
 
 
 Item = TypeVar("Item")
-OneOrMore = Annotated[list[Item], BeforeValidator(_listed)]
-Size = Annotated[int, Field(gt=0), BeforeValidator(_bytes)]
-Name = Annotated[str, BeforeValidator(_safe_name)]
+OneOrMore = Annotated[list[Item], BeforeValidator(_listed), Typed(lambda many: either(many, many["items"]))]
+Size = Annotated[
+    int,
+    Field(gt=0),
+    BeforeValidator(_bytes),
+    only(
+        text(rf"{DECIMAL} *((k|m|g|t)i?)?b?", "Write it like 70 MB, 1.5 GiB or 500000.")
+        | {"type": ["string", "number"], "minimum": 1}
+    ),
+]
+# Patterns have no class for the letters of every script, so this one lets all but ASCII through.
+_NAME = text(r"(\w|[^ -~])([\w .+-]|[^ -~]){0,99}", "Use up to 100 letters, digits, spaces and . _ + -")
+Name = Annotated[str, BeforeValidator(_safe_name), Typed(lambda usual: _NAME | usual)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 Schema = TypeVar("Schema", bound=BaseModel)
@@ -95,8 +117,11 @@ Schema = TypeVar("Schema", bound=BaseModel)
 def validate(document: Document, schema: type[Schema]) -> Schema:
     if document.data is None:
         raise InputError(f"{document.name}: the file is empty")
+    data = document.data
+    if isinstance(data, dict):
+        data = {key: value for key, value in data.items() if key != SCHEMA_KEY}
     try:
-        return schema.model_validate(document.data)
+        return schema.model_validate(data)
     except ValidationError as error:
         details = error.errors()[:_MOST_ERRORS_SHOWN]
         lines = (f"{document.place(_location(detail))}: {_message(detail)}" for detail in details)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
+from packhouse_shared.config.editors import either, only, text, words
 from packhouse_shared.config.schema import problem
 from packhouse_shared.documents import suggestion
 
@@ -113,8 +114,21 @@ def _scheme(value: Any) -> str:
     return str(parse_scheme(str(value)))
 
 
-SchemeName = Annotated[str, BeforeValidator(_scheme)]
-Compression = Annotated[str, BeforeValidator(_scheme_or_auto)]
+# What `parse_scheme` takes, as one pattern.
+_BITS = f"[{''.join(map(str, PALETTE_BITS))}]"
+_PRUNABLE = rf"(int[48](~(channel|block[1-9]\d*))?|palette{_BITS})"
+_SPELLINGS = (
+    rf"none|off|no|false|fp16|float16|int8~(static|dynamic)|{_PRUNABLE}|prune[1-9]\d?%?(~{_PRUNABLE})?"
+    rf"|palette{_BITS}(~group[1-9]\d*)?(~scaled)?"
+).replace("~", "[ _+-]*")  # fmt: skip
+_TYPED = either(
+    {"enum": [name for name in _EXAMPLES if name != AUTO]},
+    text(_SPELLINGS, "Write a scheme such as int8, int4-block64, palette4-group16 or prune50-int8."),
+    {"const": False},
+)
+
+SchemeName = Annotated[str, BeforeValidator(_scheme), only(_TYPED)]
+Compression = Annotated[str, BeforeValidator(_scheme_or_auto), only(either(_TYPED, words([AUTO])))]
 
 
 def core_ml_objection(name: str, min_os: str | None) -> str | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, Union, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -14,6 +14,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
+from packhouse_shared.config.editors import Typed, also, either, only, text, words
 from packhouse_shared.config.gates import Gates
 from packhouse_shared.config.schema import Name, OneOrMore, Section, match_word, problem, spelled
 from packhouse_shared.config.schemes import (
@@ -32,18 +33,22 @@ from packhouse_shared.repair_names import REPAIRS
 REJECTED_FOLDER = "rejected"
 MANIFEST_FILE = "manifest.json"
 
-RepairName = Annotated[str, BeforeValidator(lambda value: match_word(value, (*REPAIRS, "all")))]
+RepairName = Annotated[
+    str, BeforeValidator(lambda value: match_word(value, (*REPAIRS, "all"))), only(words([*REPAIRS, "all"]))
+]
 
 
 class Target(Section):
     format: str
-    name: Name = ""
-    compression: Compression = "none"
-    # Other schemes for the layers that match a pattern.
-    overrides: dict[str, SchemeName] = Field(default={}, max_length=10_000)
-    # Makes up for each compressed weight's average error on the calibration samples. `auto` always does.
-    correct_bias: bool = False
-    gates: Gates = Field(default_factory=Gates)
+    name: Name = Field("", description="Its folder, and its `target` in the manifest. By default its format.")
+    compression: Compression = Field("none", description="A scheme, or `auto` to choose one for each layer.")
+    overrides: dict[str, SchemeName] = Field(
+        {}, max_length=10_000, description="Other schemes for the layers that match a pattern."
+    )
+    correct_bias: bool = Field(
+        False, description="Makes up for each compressed weight's average error. `auto` always does."
+    )
+    gates: Gates = Field(default_factory=Gates, description="These win over the config's.")
     skip_repairs: OneOrMore[RepairName] = []
 
     @property
@@ -67,17 +72,20 @@ class Target(Section):
 
 
 MinOs = Literal["ios15", "ios16", "ios17", "ios18", "ios26"]
+_IOS = [name.removeprefix("ios") for name in get_args(MinOs)]
 TypedMinOs = Annotated[
     MinOs,
     spelled(MinOs, macos12="ios15", macos13="ios16", macos14="ios17", macos15="ios18", macos26="ios26"),
     BeforeValidator(lambda value: re.sub(r"^(?=\d)", "ios", str(value).removesuffix(".0"))),
+    also({"enum": list(map(int, _IOS))}, text(rf"(ios ?)?({'|'.join(_IOS)})(\.0)?", "Write it like ios17.")),
 ]
 Precision = Literal["fp16", "fp32"]
 
 
 class CoreMLTarget(Target):
-    # By default ios17, or ios18 where the model or its compression needs that.
-    min_os: TypedMinOs | None = None
+    min_os: TypedMinOs | None = Field(
+        None, description="By default ios17, or ios18 where the model or its compression needs that."
+    )
     precision: Annotated[Precision, spelled(Precision, float16="fp16", float32="fp32")] = "fp16"
 
     def objection(self, scheme: str) -> str | None:
@@ -89,8 +97,7 @@ Backend = Literal["xnnpack", "portable", "coreml"]
 
 class ExecuTorchTarget(Target):
     backend: Annotated[Backend, spelled(Backend)] = "xnnpack"
-    # For the Core ML backend only.
-    min_os: TypedMinOs | None = None
+    min_os: TypedMinOs | None = Field(None, description="For the Core ML backend only.")
 
     def objection(self, scheme: str) -> str | None:
         if self.backend == "coreml":
@@ -99,8 +106,9 @@ class ExecuTorchTarget(Target):
 
 
 class LiteTarget(Target):
-    # 4 to 7 are for older runtimes, and 9 is a FlatBuffer.
-    bytecode_version: Annotated[int, Field(ge=4, le=9)] = 8
+    bytecode_version: int = Field(
+        8, ge=4, le=9, description="4 to 7 are for older runtimes, and 9 is a FlatBuffer."
+    )
 
     @model_validator(mode="after")
     def _one_scheme(self) -> Self:
@@ -136,7 +144,23 @@ def _by_format(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
     return TARGET_TYPES[format_name].model_validate(value | {key: format_name})
 
 
-AnyTarget = Annotated[SerializeAsAny[Target], WrapValidator(_by_format)]
+def _keys_by_format(union: dict[str, Any]) -> dict[str, Any]:
+    """With `if`, an editor reports a mistake in this format's keys, not that no format fits."""
+    cases = [
+        {"if": {"properties": {"format": words([name])}, "required": ["format"]}, "then": keys}
+        for name, keys in zip(TARGET_TYPES, union["anyOf"], strict=True)
+    ]
+    formats = words(TARGET_TYPES)
+    return either(
+        {"type": "object", "properties": {"format": formats}, "required": ["format"], "allOf": cases}, formats
+    )
+
+
+AnyTarget = Annotated[
+    SerializeAsAny[Target],
+    WrapValidator(_by_format, json_schema_input_type=Union[*TARGET_TYPES.values()]),
+    Typed(_keys_by_format),
+]
 
 
 _NOT_IN_NAMES = {"format", "gates", "skip_repairs", "overrides", "correct_bias"}

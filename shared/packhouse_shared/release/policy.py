@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_
 
 from packhouse_shared.bench.results import ComputeUnits
 from packhouse_shared.config.benchmarks import Duration
+from packhouse_shared.config.editors import DECIMAL, Typed, either, only, text, words
 from packhouse_shared.config.gates import Decibels
 from packhouse_shared.config.schema import Name, OneOrMore, Section, Share, Size, match_word, problem, spelled
 from packhouse_shared.errors import InputError
@@ -81,9 +82,18 @@ def _reason(text: str) -> str:
     return text.strip()
 
 
-Percentage = Annotated[str, AfterValidator(_percentage)]
-Growth = Annotated[str, Field(max_length=40), AfterValidator(_growth)]
-Latency = Annotated[Duration, BeforeValidator(_with_unit)]
+Percentage = Annotated[str, AfterValidator(_percentage), only(text(_PERCENT.pattern, "Write it like 10%."))]
+Growth = Annotated[
+    str,
+    Field(max_length=40),
+    AfterValidator(_growth),
+    only(text(f"{DECIMAL} *(%|b|(k|m|g|t)i?b?)", "Write it like 10% or 5 MB.")),
+]
+Latency = Annotated[
+    Duration,
+    BeforeValidator(_with_unit),
+    only(text(f"({DECIMAL} *(ms|min|sec|h|m|s) *)+", "Write it like 20ms or 1.5s.")),
+]
 Channel = Annotated[Name, AfterValidator(str.lower)]
 Names = Annotated[OneOrMore[Name], Field(max_length=100)]
 TypedFormat = Annotated[Format, spelled(Format)]
@@ -140,7 +150,11 @@ class Waiver(Section):
     check: Annotated[Waivable, spelled(Waivable)]
     reason: Annotated[str, Field(max_length=1000), AfterValidator(_reason)]
     # The last day on which it holds, in UTC.
-    expires: Annotated[date, BeforeValidator(_day)]
+    expires: Annotated[
+        date,
+        BeforeValidator(_day),
+        only(text(r"\d{4}[-/.]\d\d?[-/.]\d\d?((t| ).+)?", "Write it like 2030-01-31.")),
+    ]
     model: Name | None = None
     target: Name | None = None
     # An app build, a platform or a runner.
@@ -182,11 +196,20 @@ def _platform_table(value: Any) -> Any:
     return {match_word(name, PLATFORMS): entry or {} for name, entry in value.items()}
 
 
+def _or_names(table: dict[str, Any]) -> dict[str, Any]:
+    entry = either(table["additionalProperties"], {"type": "null"})
+    table = {"type": "object", "propertyNames": words(PLATFORMS), "additionalProperties": entry}
+    names = text(f"(({'|'.join(PLATFORMS)})[, ]*)+", "Name ios, android or both.")
+    return either(table, {"type": "array", "items": either(words(PLATFORMS), table)}, names)
+
+
 class Policy(Section):
     app: Name
     # Where publishing puts the models, and where shipped builds find the versions that they keep.
     channel: Channel = DEFAULT_CHANNEL
-    platforms: Annotated[dict[PlatformName, Platform], BeforeValidator(_platform_table)] = {}
+    platforms: Annotated[
+        dict[PlatformName, Platform], BeforeValidator(_platform_table), Typed(_or_names)
+    ] = {}
     checks: Checks = Field(default_factory=Checks)
     waivers: OneOrMore[Waiver] = Field(default=[], max_length=MAX_MODELS)
     # How long to wait for a runner that can do a measurement.
