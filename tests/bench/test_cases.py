@@ -121,6 +121,16 @@ def test_every_form_of_table_reads_the_same(form, encoding, tmp_path):
     assert read_cases([tmp_path / "table"]) == CASES
 
 
+def test_a_line_break_in_a_cell_loses_nothing():
+    header = ("operator", "args", "note", "count")
+    rows = [("aten.add.Tensor", ADD.replace(", ", ",\n", 2), 'a "two-line"\nnote', 1200)]
+    text = _delimited([*rows, ("aten.mul.Tensor", f"{ADD}\n", "", 7)], header, lineterminator="\n")
+    cases = parse_cases({"net.csv": text})
+    assert [(case.args, case.calls) for case in cases] == [(ADD, 1200), (ADD, 7)]
+    with pytest.raises(InputError, match=r"net\.csv:2: a quote opens here"):
+        parse_cases({"net.csv": f'operator,args,count\naten.add.Tensor,"{ADD}\n'})
+
+
 def test_logs_add_up_by_model_and_write_back(tmp_path):
     for name, count in (("one/net_training.txt", 3), ("two/net.txt", 4), ("two/other.txt", 5)):
         (tmp_path / name).parent.mkdir(exist_ok=True)

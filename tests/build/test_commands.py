@@ -3,16 +3,13 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from packhouse_shared.config import load_config
 from tests.support.cli import packhouse
 from tests.support.samples import SAMPLES, needs_samples
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 MODEL = """
 import torch
 class Model(torch.nn.Module):
@@ -99,21 +96,6 @@ def test_doctor_finds_every_format():
     assert [findings[name].startswith("no") for name in ("coreml", "executorch", "lite", "server")] == [
         False
     ] * 4
-
-
-@pytest.mark.slow
-def test_the_vocoder_example_passes(warm_children, tmp_path):
-    from packhouse_workers import pipeline
-
-    loaded = load_config(EXAMPLES / "vocoder/vocoder.yaml")
-    manifest = pipeline.build(loaded.config, loaded.root, tmp_path, pipeline.Context(warm_children))
-    assert manifest.passed, manifest.failures
-    assert all("real-fourier" in [repair.name for repair in each.repairs] for each in manifest.packages)
-
-
-@pytest.mark.parametrize("config", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.name)
-def test_the_examples_load(config):
-    assert load_config(config).config.targets
 
 
 def test_starting_imports_nothing_heavy():

@@ -15,7 +15,7 @@ NOT_RUN = {
     r"\b(docker|helm|kubectl)\b|make-secrets": "needs a container engine; tests/deploy covers the files",
     r"^sudo |launchctl|~/Library": "changes the machine's own services",
     r"^make (demo|test)": "is what runs these tests; test_examples.py builds the demo's config",
-    r"^pip install|-m venv|/activate$": "installs; test_installed.py does so without the network",
+    r"^pip install|-m venv|/activate$": "takes minutes; test_installed.py installs the wheel alone",
     r"-m benchmarks\.|benchmarks/\w+\.py": "measures speed",
 }
 

@@ -20,10 +20,13 @@ class _Background(Process):
 class Shell:
     """`stand_ins` replaces a page's placeholders: by text, or by a function of all output so far."""
 
-    def __init__(self, folder, programs=Path(sys.executable).parent):
+    def __init__(self, folder):
         self.folder, self.stand_ins, self.output, self._started = folder, {}, "", []
         (folder / ".curlrc").write_text('fail-with-body\nsilent\nnoproxy = "*"\n')
-        self.env = {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}", "CURL_HOME": str(folder)}
+        self.env = {
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "CURL_HOME": str(folder),
+        }
 
     def __enter__(self):
         return self

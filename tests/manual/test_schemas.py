@@ -84,20 +84,49 @@ def test_every_config_in_the_examples_and_the_manual_is_valid():
         ("config", "targets: {format: ExecuTorch}", "targets: []"),
         ("config", "targets: [{format: coreml, min_os: iOS 17}]", "targets: [{min_os: ios17}]"),
         ("config", "targets: [{format: coreml, min_os: 17}]", "targets: [{format: coreml, min_os: ios14}]"),
-        ("config", "targets: [{format: executorch, backend: portable}]", "targets: [{format: coreml, backend: portable}]"),
-        ("config", "targets: [{format: lite, bytecode_version: 7}]", "targets: [{format: lite, bytecode_version: 3}]"),
-        ("config", "targets: [{format: coreml, compression: auto}]", "targets: [{format: coreml, overrides: {a: auto}}]"),
-        ("config", "targets: [{format: coreml, skip_repairs: keep_fp32}]", "targets: [{format: coreml, skip_repairs: keep}]"),
-        ("config", "benchmarks: [packages, {of: ops, budget: 1h30m, dtype: half}]", "benchmarks: [{of: ops, budget: soon}]"),
+        (
+            "config",
+            "targets: [{format: executorch, backend: portable}]",
+            "targets: [{format: coreml, backend: portable}]",
+        ),
+        (
+            "config",
+            "targets: [{format: lite, bytecode_version: 7}]",
+            "targets: [{format: lite, bytecode_version: 3}]",
+        ),
+        (
+            "config",
+            "targets: [{format: coreml, compression: auto}]",
+            "targets: [{format: coreml, overrides: {a: auto}}]",
+        ),
+        (
+            "config",
+            "targets: [{format: coreml, skip_repairs: keep_fp32}]",
+            "targets: [{format: coreml, skip_repairs: keep}]",
+        ),
+        (
+            "config",
+            "benchmarks: [packages, {of: ops, budget: 1h30m, dtype: half}]",
+            "benchmarks: [{of: ops, budget: soon}]",
+        ),
         ("release", "models: [a.yaml, {name: ocr, version: 3}]", "models: []"),
         ("release", "platforms: ios, android", "platforms: windows"),
         ("release", "platforms: [iOS, {android: {min_os: 26}}]", "platforms: {ios: {minimum: 17}}"),
         ("release", "shipped: {build: 4.2, format: lite, runtime_version: 1.13}", "shipped: {build: 4.2}"),
+        ("release", "checks: {min_top1_agreement: 98%}", "checks: {min_top1_agreement: 98}"),
         ("release", "checks: {max_growth: 5 MB}", "checks: {max_growth: 10}"),
-        ("release", "checks: {runners: {name: a, max_latency: 20ms}}", "checks: {runners: {name: a, max_latency: 20}}"),
-        ("release", "waivers: {check: size, reason: new, expires: 2030-01-31}", "waivers: {check: size, reason: new, expires: 01/02/2030}"),
+        (
+            "release",
+            "checks: {runners: {name: a, max_latency: 20ms}}",
+            "checks: {runners: {name: a, max_latency: 20}}",
+        ),
+        (
+            "release",
+            "waivers: {check: size, reason: new, expires: 2030-01-31}",
+            "waivers: {check: size, reason: new, expires: 01/02/2030}",
+        ),
     ],
-)  # fmt: skip
+)
 def test_the_schema_agrees_with_packhouse(kind, good, bad):
     assert verdicts(kind, good) == (True, True)
     assert verdicts(kind, bad) == (False, False)

@@ -17,12 +17,15 @@ def serve(
     data: Data = None,
 ) -> None:
     """Run the API and the web pages, with an embedded worker unless a fleet is configured."""
-    settings = service_settings(data, "serve")
-    if not settings.fleet:
+    from packhouse_shared.settings.service import ServiceSettings
+
+    # The worker's extra includes the server's, so that one install is enough.
+    if not ServiceSettings().fleet:
+        extras.require("worker", "serve")
         from packhouse_shared.settings.worker import WorkerSettings
 
-        extras.require("worker", "serve")
         WorkerSettings()  # A wrong value would otherwise stop only the worker.
+    settings = service_settings(data, "serve")
     from packhouse.api.server import serve
 
     serve(settings, host, port)

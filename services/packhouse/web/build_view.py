@@ -1,6 +1,7 @@
 """What the build page and the report show of a manifest, beyond its plain fields."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
@@ -41,6 +42,17 @@ class _Compression(BaseModel):
     recipe: dict[str, Any] = {}
 
 
+@dataclass
+class Errors:
+    by: str
+    rows: list[Bar]
+    note: str
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.3g}%" if share >= 1e-6 else "< 0.0001%"
+
+
 def as_yaml(data: object) -> str:
     return yaml.safe_dump(data, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100)
 
@@ -74,13 +86,31 @@ class PackageView:
         weights = self.compression.weights
         return bars((Bar(w.name, w.size_bytes, formatting.size(w.size_bytes), w.scheme) for w in weights), 5)
 
-    def output_error_by_layer(self) -> list[Bar]:
+    def errors(self) -> Errors:
+        """By layer where the build measured that, and else by output."""
         shares = self.compression.error_shares.items()
-        return bars((Bar(name, share, formatting.share(share)) for name, share in shares if share), 9)
-
-    def weight_error_by_layer(self) -> list[Bar]:
+        if rows := bars((Bar(name, share, formatting.share(share)) for name, share in shares if share), 9):
+            return Errors("layer", rows, "Predicted share of the error that compression adds to the outputs.")
         weights = self.compression.weights
-        return bars((Bar(w.name, w.error, f"{100 * w.error:.3g}%", w.scheme) for w in weights if w.error), 9)
+        if rows := bars((Bar(w.name, w.error, _percent(w.error), w.scheme) for w in weights if w.error), 9):
+            note = "How far each stored weight is from the model's own, as relative RMS error."
+            return Errors("layer", rows, note)
+        if self.package.compression != "none" or self.compression.layers:
+            reason = "The build recorded no error for this package's layers."
+        elif self.package.details.get("precision") == "fp16":
+            reason = "Nothing is compressed. The error comes from fp16, and is not measured by layer."
+        else:
+            reason = "Nothing is compressed, so there is no error by layer."
+        rows = bars(self._output_errors(), 9)
+        return Errors("output", rows, "RMS error, as a share of the output's peak. " * bool(rows) + reason)
+
+    def _output_errors(self) -> Iterator[Bar]:
+        several = len(self.package.methods) > 1
+        for output in self.package.verification.outputs:
+            if output.psnr_db is not None:
+                error = 10 ** (-max(output.psnr_db, -200) / 20)
+                name = f"{output.method}.{output.name}" if several else output.name
+                yield Bar(name, error, _percent(error), formatting.decibels(output.psnr_db))
 
     def curve(self) -> Plot | None:
         dots = [

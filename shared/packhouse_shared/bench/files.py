@@ -26,6 +26,7 @@ _OPERATOR_LINE = re.compile(r"operator\s*:\s*(.*)", re.IGNORECASE)
 _COUNT_LINE = re.compile(r"cnt\s*:\s*([^,]*),(.*)", re.IGNORECASE)
 # A line with none of these is a title, a rule or a web page's furniture. With one, it must be a whole case.
 _DATA = re.compile(r"^cnt\b|^\W*aten(\.|::)\w|\(\s*\(.*\)\s*,\s*\{|\bT\(\[", re.IGNORECASE)
+_OPEN_CELL = re.compile(r'(?:^|[,;\t]) *"(?:[^"]|"")*+$')
 _LOOKALIKES = str.maketrans("\u2018\u2019\u201c\u201d\u00a0\u202f\u2212", "''\"\"  -", "\ufeff\u200b")
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LENGTH))
@@ -87,9 +88,10 @@ class _Reader:
                     place = f"{name}: case {number}"
                     yield self._from_mapping(entry)
                 return
-            for number, line in enumerate(text.split("\n"), 1):
+            lines = enumerate(text.split("\n"), 1)
+            for number, line in lines:
                 place = f"{name}:{number}"
-                if case := self._line(line.strip()):
+                if case := self._line(_whole_row(line.strip(), lines)):
                     yield case
         except InputError as error:
             raise InputError(f"{place}: {error.message}") from None
@@ -165,6 +167,19 @@ class _Reader:
         return Case(
             operator, self._written[args], {_model(model): _count(count) for model, count in models.items()}
         )
+
+
+def _whole_row(line: str, following: Iterator[tuple[int, str]]) -> str:
+    """A spreadsheet quotes a cell that has a line break, and the row then goes on in the lines below."""
+    is_open = line.count('"') % 2 and not line.startswith(("{", "#"))
+    if not (is_open and _DATA.search(line[:2000]) and _OPEN_CELL.search(line)):
+        return line
+    parts = [line]
+    for _, part in following:
+        parts.append(part.strip())
+        if part.count('"') % 2:
+            return " ".join(parts)
+    raise InputError("a quote opens here and never closes")
 
 
 def _is_call(cell: str) -> bool:

@@ -109,7 +109,6 @@ Size = Annotated[
 # Patterns have no class for the letters of every script, so this one lets all but ASCII through.
 _NAME = text(r"(\w|[^ -~])([\w .+-]|[^ -~]){0,99}", "Use up to 100 letters, digits, spaces and . _ + -")
 Name = Annotated[str, BeforeValidator(_safe_name), Typed(lambda usual: _NAME | usual)]
-Share = Annotated[float, Field(ge=0, le=1)]
 
 Schema = TypeVar("Schema", bound=BaseModel)
 

@@ -9,8 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_
 from packhouse_shared.bench.results import ComputeUnits
 from packhouse_shared.config.benchmarks import Duration
 from packhouse_shared.config.editors import DECIMAL, Typed, either, only, text, words
-from packhouse_shared.config.gates import Decibels
-from packhouse_shared.config.schema import Name, OneOrMore, Section, Share, Size, match_word, problem, spelled
+from packhouse_shared.config.gates import Decibels, Portion
+from packhouse_shared.config.schema import Name, OneOrMore, Section, Size, match_word, problem, spelled
 from packhouse_shared.errors import InputError
 from packhouse_shared.operators.builds import BuildFacts
 from packhouse_shared.operators.needs import Format
@@ -125,7 +125,7 @@ class ModelChecks(Section):
     """Limits on each package. A model's own take the place of the release's, key by key."""
 
     min_psnr_db: Decibels | None = None
-    min_top1_agreement: Share | None = None
+    min_top1_agreement: Portion | None = None
     real_inputs: bool | None = None
     max_size: Size | None = None
     max_growth: Growth | None = None
