@@ -142,3 +142,23 @@ def test_a_cache_that_cannot_be_written_loses_nothing(tmp_path):
     assert (
         StageCache(tmp_path / "file/cache", 10**6).store("key", 7, files(tmp_path / "made", 10)).result == 7
     )
+
+
+@pytest.mark.slow
+def test_a_damaged_capture_is_noticed_when_a_new_target_needs_it(build, tmp_path_factory):
+    cache = StageCache(tmp_path_factory.mktemp("stages"), 10**9)
+    code = "def build(): return nn.Linear(4, 2), (torch.randn(1, 4),)"
+    build(code, targets=["coreml"], cache=cache).passed()
+    (graph,) = cache.folder.glob("*/files/forward.pt2")
+    graph.write_bytes(graph.read_bytes()[:-1])
+    assert redone(build(targets=["coreml"], cache=cache)) == set()
+    both = build(cache=cache)
+    assert {"capture", "executorch convert"} <= redone(both)
+    for package in both.manifest.packages:
+        assert hash_path(both.path(package.target)) == package.sha256
+
+
+def test_scopes_share_no_entry(tmp_path):
+    first, second = (StageCache(tmp_path, 10**6, scope=name) for name in ("one", "two"))
+    first.store(first.key("same"), 1)
+    assert first.peek(first.key("same")) and not second.peek(second.key("same"))

@@ -1,6 +1,7 @@
 """`packhouse build`: a config in, verified packages out."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -48,7 +49,11 @@ def local_builder(cache: bool = True, log: Callable[[str], None] | None = None) 
     from packhouse_workers.execution.children import Children
 
     settings = WorkerSettings()
-    stages = pipeline.StageCache(settings.cache_dir / "stages", settings.cache_size) if cache else None
+    stages = (
+        pipeline.StageCache.open(settings, lambda text: print(f"warning: {text}", file=sys.stderr))
+        if cache
+        else None
+    )
     # The model is the user's own, and may read whatever the user can.
     with Children(settings, confine=False) as children:
 

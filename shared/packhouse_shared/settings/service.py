@@ -53,7 +53,14 @@ def _seed(secret: SecretStr) -> SecretStr:
     return secret
 
 
-class ServiceSettings(Settings):
+class S3Settings(Settings):
+    s3_endpoint_url: HttpUrl | None = None
+    s3_region: str = "us-east-1"
+    s3_access_key: str | None = None
+    s3_secret_key: SecretStr | None = None
+
+
+class ServiceSettings(S3Settings):
     data_dir: Path = Field(default=Path("packhouse-data"), validate_default=True)
     # Opens the default project with every scope, beside any tokens in the records.
     token: SecretStr | None = None
@@ -62,12 +69,8 @@ class ServiceSettings(Settings):
     database_connections: Count = 8
     redis_url: Annotated[SecretStr, _url("redis", "rediss")] | None = None
     s3_bucket: str | None = None
-    s3_endpoint_url: HttpUrl | None = None
     # The store's address as clients reach it. Without it, downloads pass through the API.
     s3_public_url: HttpUrl | None = None
-    s3_region: str = "us-east-1"
-    s3_access_key: str | None = None
-    s3_secret_key: SecretStr | None = None
 
     max_blob_size: Size = 16 * 2**30
     max_body_size: Size = 2 * 2**20

@@ -1,6 +1,7 @@
 """Settings of whatever runs a model: a worker, or a local build."""
 
 import os
+import re
 from pathlib import Path
 
 from pydantic import Field, field_validator
@@ -21,6 +22,14 @@ class WorkerSettings(Settings):
     allow_unsandboxed: bool = False
     cache_dir: Path = Field(default_factory=_user_cache)
     cache_size: Size = 20 * 10**9
+    cache_url: str | None = None
+
+    @field_validator("cache_url")
+    @classmethod
+    def _bucket(cls, url: str | None) -> str | None:
+        if url and not re.fullmatch(r"s3://[\w.-]{3,}(/.*)?", url):
+            raise ValueError("expected s3://BUCKET or s3://BUCKET/FOLDER")
+        return url
 
     @field_validator("cache_dir")
     @classmethod

@@ -12,7 +12,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from packhouse_shared.errors import MachineError
-from packhouse_shared.settings.service import ServiceSettings
+from packhouse_shared.settings.service import S3Settings, ServiceSettings
 from packhouse_shared.store.base import CHUNK_BYTES, DamagedError, Key, Store, Upload
 
 # S3 takes 10,000 parts, so this allows objects of 78 GiB.
@@ -34,7 +34,7 @@ def _service() -> Iterator[None]:
         raise MachineError(f"the object store is unavailable: {type(error).__name__}") from error
 
 
-def _client(settings: ServiceSettings, endpoint: str | None) -> Any:
+def connect(settings: S3Settings, endpoint: str | None) -> Any:
     secret = settings.s3_secret_key
     return boto3.session.Session().client(
         "s3",
@@ -60,9 +60,9 @@ class S3Store(Store):
     def __init__(self, settings: ServiceSettings) -> None:
         self._bucket = settings.s3_bucket
         self._region = settings.s3_region
-        self._client = _client(settings, settings.s3_endpoint_url)
+        self._client = connect(settings, settings.s3_endpoint_url)
         # A signature covers the host, so links are signed for the address that clients use.
-        self._signer = _client(settings, settings.s3_public_url) if settings.s3_public_url else None
+        self._signer = connect(settings, settings.s3_public_url) if settings.s3_public_url else None
 
     def _address(self, key: Key) -> dict[str, Any]:
         return {"Bucket": self._bucket, "Key": f"{_PREFIX}{key}"}

@@ -71,5 +71,13 @@ class CaptureFolder:
     def outputs(self, method: str, index: int) -> Path:
         return self.samples / f"{method}-{index}-outputs.npz"
 
+    def is_outline(self, name: str) -> bool:
+        """Whether the file is one of the few that are read when every package comes from the cache."""
+        return self.path / name == self.index_file or (self.path / name).is_relative_to(self.assets)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.samples.exists()
+
     def read_index(self) -> CaptureIndex:
         return CaptureIndex.model_validate_json(self.index_file.read_bytes())

@@ -13,6 +13,7 @@ from packhouse_shared.errors import Cause, PackhouseError, RefusedError
 from packhouse_shared.interface import Dimension, Range
 from packhouse_workers.capture.checked_trace import DataEscapesError, check_nothing_escapes, trace
 from packhouse_workers.capture.flat import FlatMethod
+from packhouse_workers.capture.functional import functional
 from packhouse_workers.capture.places import Places, innermost_lines
 from packhouse_workers.capture.samples import restoring_buffers
 from packhouse_workers.repairs.exporting import TensorPositions, flexible_recurrence
@@ -89,8 +90,7 @@ def export(
     with flexible_recurrence() if any(spans) else nullcontext():
         with TensorPositions(), innermost_lines():
             program = torch.export.export(module, tensors, dynamic_shapes=flexible)
-        functional: ExportedProgram = program.run_decompositions({})
-    return functional
+        return functional(program)
 
 
 def _check_spans(program: ExportedProgram, inputs: list[InputSpec], spans: list[dict[int, Range]]) -> None:

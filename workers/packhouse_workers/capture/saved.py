@@ -8,6 +8,7 @@ import torch
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import Method, Port
 from packhouse_shared.manifest import CapturedMethod
+from packhouse_workers.capture.archive import load_program
 from packhouse_workers.capture.folder import CaptureFolder, CaptureIndex, SampleInfo
 from packhouse_workers.tensors import Tensors, read_arrays, torch_dtype
 
@@ -47,7 +48,7 @@ class SavedCapture:
                 "this format needs a graph, and the TorchScript source can't be exported as one",
                 self.index.export_causes,
             )
-        return torch.export.load(path)
+        return load_program(path)
 
     def script(self) -> torch.jit.ScriptModule | None:
         """The source itself, where it is a TorchScript file."""

@@ -13,6 +13,7 @@ from packhouse_shared.config.load import read_labels
 from packhouse_shared.errors import InputError, RefusedError
 from packhouse_shared.interface import Dimension, Port, Tensor
 from packhouse_shared.manifest import CapturedMethod
+from packhouse_workers.capture.archive import save_program
 from packhouse_workers.capture.flat import FlatMethod
 from packhouse_workers.capture.folder import CaptureFolder, CaptureIndex
 from packhouse_workers.capture.forecast import unsupported_on_example
@@ -100,8 +101,7 @@ def _capture_method(
         else:
             captured.state = _state(program)
             captured.operators = operator_calls(program.graph)
-            program.example_inputs = None  # They would be pickled.
-            torch.export.save(program, out.program(name))
+            save_program(program, out.program(name))
 
     progress(message=f"running {name} on its samples")
     infos, results = index.samples.setdefault(name, []), []

@@ -1,11 +1,11 @@
 """One job's work: take an earlier result, or fetch its files, call the pipeline and store what it made."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from packhouse_shared.config import BuildConfig
+from packhouse_shared.config import BuildConfig, Gates
 from packhouse_shared.events import Event
 from packhouse_shared.manifest import CaptureRecord, TargetResult
 from packhouse_shared.records import blobs, jobs
@@ -28,6 +28,8 @@ class Job:
     pipeline: Any
     # Results are reused only between workers on which this is the same.
     toolchain: str
+    # The worker's stage cache, where its pipeline has one.
+    cache: Any = None
 
     def run(self) -> Outcome:
         submitted = self._files(blobs.SUBMITTED)
@@ -40,12 +42,15 @@ class Job:
         movable = (
             source.huggingface and not in_folder and not re.fullmatch("[0-9a-f]{40}", source.revision or "")
         )
-        key = None if movable else self._key(self.config, submitted)
+        captured = self.config.model_copy(update={"targets": [], "gates": Gates(), "benchmarks": []})
+        key = None if movable else self._key(captured, submitted)
         if key and (earlier := self._earlier(key, "capture")):
             return earlier
         root, made = self.transfer.fetch(submitted, self.folder / "in"), self.folder / "out"
         made.mkdir()
-        record: CaptureRecord = self.pipeline.capture(self.config, root, made, self._context())
+        # The cache would have this process open whatever files a script says that it has read.
+        context = self._context(cached=not source.python)
+        record: CaptureRecord = self.pipeline.capture(self.config, root, made, context)
         return Outcome(record.model_dump_json(), self.transfer.keep(made), reuse_key=key)
 
     def _package(self, target: str, submitted: blobs.Files) -> Outcome:
@@ -62,8 +67,11 @@ class Job:
         result: TargetResult = self.pipeline.package(self.config, target, capture, made, self._context())
         return Outcome(result.model_dump_json(), self.transfer.keep(made), result.failure is None, key)
 
-    def _context(self) -> Any:
-        return self.pipeline.Context(self.children, self.lease.report, self.lease.log, self.lease.cancel)
+    def _context(self, cached: bool = True) -> Any:
+        context = self.pipeline.Context(self.children, self.lease.report, self.lease.log, self.lease.cancel)
+        if not (cached and self.cache):
+            return context
+        return replace(context, cache=replace(self.cache, scope=self.claim.project))
 
     def _files(self, job: int) -> dict[str, str]:
         return self.lease.read(lambda connection: blobs.attached(connection, self.claim.build_id, job))

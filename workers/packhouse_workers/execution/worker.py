@@ -50,6 +50,8 @@ class Worker:
         # A release's number does not change with every edit of its code.
         code = [hash_file(file) for file in sorted(Path(packhouse_workers.__file__).parent.rglob("*.py"))]
         self._toolchain = fingerprint(settings.pipeline, self._pipeline.tool_versions(), code)
+        stages = getattr(self._pipeline, "StageCache", None)
+        self._cache = stages and stages.open(self._limits, log.warning)
         self._children = Children(self._limits, confine=True)
         self._leases: set[Lease] = set()
         self._changed = threading.Condition()
@@ -152,7 +154,17 @@ class Worker:
                 "Its operator can allow that with PACKHOUSE_ALLOW_UNSANDBOXED=true"
             )
         transfer = Transfer(self.database, self._store, claim.project, lease)
-        return Job(claim, config, lease, transfer, folder, self._children, self._pipeline, self._toolchain)
+        return Job(
+            claim,
+            config,
+            lease,
+            transfer,
+            folder,
+            self._children,
+            self._pipeline,
+            self._toolchain,
+            self._cache,
+        )
 
     def _may_run_code(self) -> bool:
         if self._children.isolated or self._limits.allow_unsandboxed:

@@ -7,16 +7,21 @@ import platform
 import shutil
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import packhouse_shared
 import packhouse_workers
-from packhouse_shared.hashing import hash_files, hash_listing, size_of
+from packhouse_shared.hashing import hash_file, hash_files, hash_listing, size_of
+
+if TYPE_CHECKING:
+    from packhouse_shared.settings.worker import WorkerSettings
+    from packhouse_workers.pipeline.bucket import Bucket
 
 _TOOLS = ("packhouse", "torch", "coremltools", "executorch", "torchao", "transformers", "numpy")
 _ABANDONED_AFTER_SECONDS = 24 * 3600
@@ -48,8 +53,12 @@ def cache_key(*inputs: Any) -> str:
 @dataclass(frozen=True)
 class Entry:
     result: Any
-    # The hash of the files.
-    digest: str
+    # The hash of each file, by its path.
+    files: dict[str, str]
+
+    @property
+    def digest(self) -> str:
+        return hash_listing(self.files)
 
 
 @dataclass(frozen=True)
@@ -58,26 +67,56 @@ class StageCache:
 
     folder: Path
     max_bytes: int
+    # Asked for what the folder lacks, and given all that is stored.
+    bucket: "Bucket | None" = None
+    # Caches of different scopes share the room, and no entry.
+    scope: str = ""
+
+    @classmethod
+    def open(cls, settings: "WorkerSettings", warn: Callable[[str], None]) -> "StageCache":
+        bucket = None
+        if settings.cache_url:
+            from packhouse_workers.pipeline.bucket import Bucket
+
+            bucket = Bucket(settings.cache_url, settings.cache_size, warn)
+        return cls(settings.cache_dir / "stages", settings.cache_size, bucket)
+
+    def key(self, *inputs: Any) -> str:
+        return cache_key(self.scope, *inputs)
 
     def peek(self, key: str) -> Any:
-        """The result alone, or None."""
+        """The result and the files' hashes, or None."""
+        if self.bucket and not (self.folder / key).exists():
+            with suppress(OSError), self._new_entry(key) as new:
+                if not self.bucket.download(key, new):
+                    raise FileNotFoundError
         try:
             seal, _, text = (self.folder / key / "entry").read_text(encoding="utf-8").partition("\n")
         except (OSError, ValueError):
             return None
         return json.loads(text) if seal == _hash_json([key, text]) else None
 
-    def restore(self, key: str, into: Path | None = None, *, link: bool = False) -> Entry | None:
+    def restore(
+        self,
+        key: str,
+        into: Path | None = None,
+        *,
+        link: bool = False,
+        only: Callable[[str], bool] = lambda name: True,
+    ) -> Entry | None:
         """With `link`, the files may be the cache's own, and must only be read."""
         stored = self.peek(key)
         if stored is None:
             return None
+        entry = Entry(**stored)
         try:
-            if into:
-                _copy(self.folder / key / "files", into, link)
-            if not into or hash_listing(hash_files(into)) == stored["digest"]:
-                os.utime(self.folder / key)
-                return Entry(stored["result"], stored["digest"])
+            for name in filter(only, entry.files):
+                if into and not _restore(self.folder / key / "files", into, name, entry.files[name], link):
+                    break
+            else:
+                with suppress(OSError):  # The cache may be read-only.
+                    os.utime(self.folder / key)
+                return entry
         except OSError:
             pass
         if into:
@@ -86,25 +125,31 @@ class StageCache:
         return None
 
     def store(self, key: str, result: Any, files: Path | None = None, *, link: bool = False) -> Entry:
-        entry = Entry(result, hash_listing(hash_files(files) if files else {}))
-        size = size_of(files) if files else 0
-        if size > self.max_bytes:
+        entry = Entry(result, hash_files(files) if files else {})
+        if files and size_of(files) > self.max_bytes:
             return entry
         # A cache that is full or read-only only makes the next build slower.
-        with suppress(OSError):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".new-", dir=self.folder) as work:
-                new = Path(work, "new")
-                new.mkdir()
-                if files:
-                    _copy(files, new / "files", link)
-                text = json.dumps({"result": result, "digest": entry.digest})
-                (new / "entry").write_text(f"{_hash_json([key, text])}\n{text}", encoding="utf-8")
-                with suppress(FileNotFoundError):
-                    (self.folder / key).rename(Path(work, "old"))
-                new.rename(self.folder / key)
-            self._evict()
+        with suppress(OSError), self._new_entry(key) as new:
+            for name in entry.files if files else ():
+                assert files
+                _copy(files / name, new / "files" / name, link)
+            text = json.dumps(vars(entry))
+            (new / "entry").write_text(f"{_hash_json([key, text])}\n{text}", encoding="utf-8")
+            if self.bucket:
+                self.bucket.upload(key, new)
         return entry
+
+    @contextmanager
+    def _new_entry(self, key: str) -> Iterator[Path]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".new-", dir=self.folder) as work:
+            new = Path(work, "new")
+            new.mkdir()
+            yield new
+            with suppress(FileNotFoundError):
+                (self.folder / key).rename(Path(work, "old"))
+            new.rename(self.folder / key)
+        self._evict()
 
     def _evict(self) -> None:
         """Least recently used first."""
@@ -123,13 +168,17 @@ class StageCache:
                 shutil.rmtree(path, ignore_errors=True)
 
 
-def _copy(source: Path, destination: Path, link: bool) -> None:
-    def link_or_copy(file: str, target: str) -> None:
-        try:
-            os.link(file, target)
-        except OSError:
-            shutil.copyfile(file, target)
+def _restore(stored: Path, into: Path, name: str, digest: str, link: bool) -> bool:
+    if Path(name).is_absolute() or ".." in Path(name).parts:
+        return False
+    _copy(stored / name, into / name, link)
+    return hash_file(into / name) == digest
 
-    shutil.copytree(
-        source, destination, copy_function=link_or_copy if link else shutil.copyfile, dirs_exist_ok=True
-    )
+
+def _copy(file: Path, destination: Path, link: bool) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    if link:
+        with suppress(OSError):
+            return os.link(file, destination)
+    shutil.copyfile(file, destination)
+    return None

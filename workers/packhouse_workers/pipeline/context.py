@@ -33,7 +33,6 @@ class Context:
     report: Callable[[Event], None] = lambda event: None
     log: Callable[[str], None] = lambda line: None
     cancel: threading.Event = field(default_factory=threading.Event)
-    # A server has none: it reuses results through its own store, project by project.
     cache: StageCache | None = None
 
     @contextmanager

@@ -4,8 +4,8 @@ import re
 import shutil
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,13 @@ from packhouse_shared.config.gates import DEFAULT_MIN_PSNR_DB
 from packhouse_shared.config.schemes import AUTO
 from packhouse_shared.config.targets import REJECTED_FOLDER
 from packhouse_shared.errors import Cause, InputError, LimitError, RefusedError
-from packhouse_shared.hashing import hash_file, hash_path, size_of
+from packhouse_shared.hashing import hash_file, hash_files, hash_listing, hash_path, size_of
 from packhouse_shared.manifest import Failure, GateResult, Package, TargetResult, Verification
 from packhouse_workers.capture.folder import CaptureFolder
 from packhouse_workers.execution.children import Task
 from packhouse_workers.formats import FORMATS
 from packhouse_workers.formats.protocol import OPERATOR_LIST, Converted
-from packhouse_workers.pipeline.cache import cache_key
+from packhouse_workers.pipeline.cache import Entry
 from packhouse_workers.pipeline.context import CONVERT, EXPORT, VERIFY, Context, Stage
 from packhouse_workers.verify.gates import FP16_MARGIN_DB, SIZE_GATE, Measured, apply_gates
 
@@ -38,6 +38,10 @@ class _Attempt:
     @property
     def accurate(self) -> bool:
         return all(gate.passed for gate in self.gates if gate.name != SIZE_GATE)
+
+
+class CaptureNeededError(Exception):
+    """A stage is not in the cache, and the capture is only an outline."""
 
 
 def package(
@@ -63,6 +67,14 @@ def file_stem(name: str) -> str:
     return stem if stem[:1].isalpha() else f"Model{stem}"
 
 
+def _digest(files: dict[str, str], name: str) -> str:
+    """What `hash_path` gives for one of the files, or for a folder among them."""
+    inside = {
+        path.removeprefix(f"{name}/"): each for path, each in files.items() if path.startswith(f"{name}/")
+    }
+    return files.get(name) or hash_listing(inside)
+
+
 @dataclass
 class _Job:
     config: BuildConfig
@@ -77,15 +89,15 @@ class _Job:
         if (first.accurate and not self._passes_narrowly(first)) or not FORMATS[self.target.format].diagnoses:
             return first
         try:
-            path, converted = self._convert("repair")
+            path, digest, converted = self._convert("repair")
         except RefusedError as refusal:
             first.causes = refusal.causes
             first.converted.warnings += [] if refusal.causes else [str(refusal)]
             return first
-        if hash_path(path) == first.sha256:
+        if digest == first.sha256:
             first.converted.warnings = converted.warnings
             return first
-        second = self._verify(path, converted)
+        second = self._verify(path, digest, converted)
         return first if first.accurate and not second.accurate else second
 
     def _passes_narrowly(self, attempt: _Attempt) -> bool:
@@ -99,7 +111,7 @@ class _Job:
             if gate.value is not None and gate.limit is not None
         )
 
-    def _convert(self, stage_name: str) -> tuple[Path, Converted]:
+    def _convert(self, stage_name: str) -> tuple[Path, str, Converted]:
         kind = FORMATS[self.target.format]
         path = self.work / stage_name / (file_stem(self.config.name) + kind.suffix)
         arguments = {
@@ -117,29 +129,44 @@ class _Job:
             [CONVERT, *EXPORT, *kind.converter_imports],
         )
         self.stage = "convert"
+        uses_gates = stage_name == "repair" or self.target.compression == AUTO
+        key = self._key(stage_name, *self._conversion_inputs(uses_gates))
         with self.context.stage(stage_name, self.target.name) as stage:
-            inputs = self._conversion_inputs(
-                uses_gates=stage_name == "repair" or self.target.compression == AUTO
-            )
-            return path, Converted.model_validate(self._cached(stage, task, inputs, path.parent))
+            entry = self._cached(stage, task, key, path.parent)
+            return path, _digest(entry.files, path.name), Converted.model_validate(entry.result)
 
     def _conversion_inputs(self, uses_gates: bool) -> list[Any]:
         config = self.config.model_dump(mode="json", include={"name", "version", "metadata", "labels"})
         gates = self.config.gates_for(self.target).model_dump(mode="json") if uses_gates else None
         return [config, self.target.model_dump(mode="json", exclude={"name", "gates"}), gates]
 
-    def _cached(self, stage: Stage, task: Task, inputs: list[Any], files: Path | None = None) -> Any:
+    @cached_property
+    def _capture_digest(self) -> str:
+        noted = self.capture.digest_file
+        return noted.read_text(encoding="utf-8") if noted.exists() else hash_path(self.capture.path)
+
+    def _key(self, *inputs: Any) -> str:
+        cache = self.context.cache
+        key = cache.key(self._capture_digest, *inputs) if cache else ""
+        # Before the stage is reported as started.
+        if cache and not self.capture.is_whole and cache.peek(key) is None:
+            raise CaptureNeededError
+        return key
+
+    def _cached(self, stage: Stage, task: Task, key: str, files: Path | None = None) -> Entry:
         cache = self.context.cache
         if cache is None:
-            return stage.run(task)
-        key = cache_key(stage.name, self.capture.digest_file.read_text(encoding="utf-8"), *inputs)
+            return Entry(stage.run(task), hash_files(files) if files else {})
         if entry := cache.restore(key, files):
             stage.outcome = "cached"
-            return entry.result
-        return cache.store(key, stage.run(task), files).result
+            return entry
+        if not self.capture.is_whole:
+            stage.outcome = "the cache's copy is damaged"
+            raise CaptureNeededError
+        return cache.store(key, stage.run(task), files)
 
-    def _verify(self, path: Path, converted: Converted) -> _Attempt:
-        kind, digest = FORMATS[self.target.format], hash_path(path)
+    def _verify(self, path: Path, digest: str, converted: Converted) -> _Attempt:
+        kind = FORMATS[self.target.format]
         task = Task(
             f"{VERIFY}:verify",
             {
@@ -153,11 +180,10 @@ class _Job:
             preload=[VERIFY, kind.runner],
         )
         self.stage = "verify"
+        key = self._key("verify", kind.name, digest, converted.calibrated)
         with self.context.stage("verify", self.target.name) as stage:
             try:
-                measured = Measured.model_validate(
-                    self._cached(stage, task, [kind.name, digest, converted.calibrated])
-                )
+                measured = Measured.model_validate(self._cached(stage, task, key).result)
             except LimitError:
                 raise
             except RefusedError as crash:
@@ -179,9 +205,8 @@ class _Job:
         folder, name = out / prefix, attempt.path.name
         folder.parent.mkdir(exist_ok=True)
         shutil.move(attempt.path.parent, folder)
-        with suppress(FileNotFoundError):
-            if any(self.capture.assets.iterdir()):
-                shutil.copytree(self.capture.assets, folder / "assets")
+        if any(self.capture.assets.glob("*")):
+            shutil.copytree(self.capture.assets, folder / "assets")
         beside = {
             file.relative_to(folder).as_posix(): hash_file(file)
             for file in sorted(folder.rglob("*"))

@@ -1,6 +1,8 @@
 """Fetches a model's files from the Hugging Face hub. Runs in the parent, as children have no network."""
 
+import json
 import os
+import re
 import shutil
 from pathlib import Path, PurePosixPath
 
@@ -8,11 +10,37 @@ from packhouse_shared.errors import InputError, MachineError
 
 # Configs, tokenizers and preprocessors. Code and pickles are never fetched.
 _WANTED_SUFFIXES = (".json", ".txt", ".model", ".jinja")
+_COMMIT = re.compile("[0-9a-f]{40}")
+_OFFLINE_VARIABLES = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
+_LOOKUP_SECONDS = 3
 
 
 def _is_wanted(name: str) -> bool:
     is_weights = name.endswith(".safetensors") and name.startswith(("model.safetensors", "model-"))
     return is_weights or (name.endswith(_WANTED_SUFFIXES) and len(PurePosixPath(name).parts) <= 2)
+
+
+def current_commit(model_id: str, revision: str | None) -> str | None:
+    """What a public model's branch or tag points to, or None where only `fetch` can tell.
+
+    Importing the hub's own client would take longer than all the rest of a cached build.
+    """
+    from http.client import HTTPException
+    from urllib.parse import quote
+    from urllib.request import urlopen
+
+    if revision and _COMMIT.fullmatch(revision):
+        return revision
+    if any(os.environ.get(name, "").upper() in ("1", "ON", "YES", "TRUE") for name in _OFFLINE_VARIABLES):
+        return None
+    endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+    url = f"{endpoint}/api/models/{quote(model_id)}/revision/{quote(revision or 'main', safe='')}"
+    try:
+        with urlopen(url, timeout=_LOOKUP_SECONDS) as answer:
+            commit = str(json.load(answer)["sha"])
+    except (OSError, HTTPException, ValueError, KeyError, TypeError):
+        return None
+    return commit if _COMMIT.fullmatch(commit) else None
 
 
 def fetch(model_id: str, revision: str | None, into: Path) -> str:

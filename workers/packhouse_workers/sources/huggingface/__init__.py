@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import transformers
+import transformers.modeling_utils  # Imported by the first load anyway; here a warm worker pays for it ahead.
 
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.errors import InputError, RefusedError
