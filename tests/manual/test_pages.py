@@ -151,6 +151,8 @@ def test_runners(page, shell, server):
     shell.stand_ins |= {
         r"PACKHOUSE_TOKEN=\.\.\. (.*)": r"\1 &",
         r"https://packhouse\.example\.com": server.url,
+        # This runner is no Mac.
+        "benchmarks start": "benchmarks start --target executorch",
     }
     shell.follow(page)
     assert "mac-mini  online" in shell.output

@@ -25,6 +25,8 @@ def test_the_report_of_a_real_build_stands_alone(build, tab):
     model = torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.ReLU(), torch.nn.Linear(256, 32))
     torch.save(model.state_dict(), build.folder / "weights.pt")
     targets = [{"format": "coreml", "compression": "auto"}, {"format": "executorch", "compression": "int8"}]
+    targets = [target | {"name": target["format"]} for target in targets]
+    targets += [{"format": "coreml", "name": "half"}, {"format": "executorch", "name": "exact"}]
     made = build(MODEL, targets=targets, gates={"min_psnr_db": 30}).passed()
 
     weight = model[0].weight.detach()
@@ -45,7 +47,12 @@ def test_the_report_of_a_real_build_stands_alone(build, tab):
     expect(tab.locator("#verdict")).to_have_css("border-radius", "10px")
     for number, package in enumerate(made.manifest.packages):
         expect(tab.locator("tbody tr").nth(number)).to_contain_text(f"{package.verification.psnr_db:.1f} dB")
-        for text in ("Where the bytes go", "Error by layer", "import ", "[2, 64]"):
+        error = 100 * 10 ** (-package.verification.psnr_db / 20)
+        errors = {
+            "half": ("Error by output", f"{error:.3g}%", "the gate allows 3.16%", "comes from fp16"),
+            "exact": ("Error by output", "there is no error by layer"),
+        }.get(package.target, ("Error by layer",))
+        for text in ("Where the bytes go", *errors, "import ", "[2, 64]"):
             expect(tab.locator(f"#package-{number + 1}")).to_contain_text(text)
     expect(tab.locator("circle")).to_have_count(len(made.package("coreml").details["candidates"]))
 

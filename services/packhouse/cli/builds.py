@@ -48,7 +48,7 @@ def submit(
             outdir.prepare(out)
         build = client.submit_config(loaded, Priority(priority))
         if wait:
-            print(f"build {build.id} on {client.url}", file=sys.stderr)
+            print(f"build {build.id}: {client.url}/builds/{build.id}", file=sys.stderr)
             try:
                 _collect(client, build.id, out, verbose)
             except InputError as error:

@@ -93,7 +93,7 @@ def print_summary(manifest: Manifest, out: Path) -> None:
         targets_by_message.setdefault(failure.message, []).append(failure.target)
     notes += [(", ".join(targets), "red", message) for message, targets in targets_by_message.items()]
     verdict = ("passed", "bold green") if manifest.passed else ("failed", "bold red")
-    notes.append((*verdict, f"{manifest.name} {manifest.version}, see {out / MANIFEST_FILE}"))
+    notes.append((*verdict, f"{manifest.name} {manifest.version}, see {out / MANIFEST_FILE} and report.html"))
     for label, style, text in notes:
         console.print(Text.assemble((label, style), f": {text}"), soft_wrap=True)
 

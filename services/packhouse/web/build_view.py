@@ -49,6 +49,10 @@ class Errors:
     note: str
 
 
+def _error_at(psnr_db: float) -> float:
+    return float(10 ** (-max(psnr_db, -200) / 20))
+
+
 def _percent(share: float) -> str:
     return f"{100 * share:.3g}%" if share >= 1e-6 else "< 0.0001%"
 
@@ -101,14 +105,19 @@ class PackageView:
             reason = "Nothing is compressed. The error comes from fp16, and is not measured by layer."
         else:
             reason = "Nothing is compressed, so there is no error by layer."
-        rows = bars(self._output_errors(), 9)
-        return Errors("output", rows, "RMS error, as a share of the output's peak. " * bool(rows) + reason)
+        limits = [gate.limit for gate in self.package.gates if gate.name == "min_psnr_db" and not gate.output]
+        allowed = _error_at(limits[0]) if limits and limits[0] is not None else 0
+        rows = bars(self._output_errors(), 9, full=allowed)
+        scale = f"; the gate allows {_percent(allowed)}" if allowed else ""
+        return Errors(
+            "output", rows, f"RMS error, as a share of the output's peak{scale}. " * bool(rows) + reason
+        )
 
     def _output_errors(self) -> Iterator[Bar]:
         several = len(self.package.methods) > 1
         for output in self.package.verification.outputs:
             if output.psnr_db is not None:
-                error = 10 ** (-max(output.psnr_db, -200) / 20)
+                error = _error_at(output.psnr_db)
                 name = f"{output.method}.{output.name}" if several else output.name
                 yield Bar(name, error, _percent(error), formatting.decibels(output.psnr_db))
 

@@ -21,11 +21,12 @@ class Bar:
     length: float = 0
 
 
-def bars(rows: Iterable[Bar], most: int = 10) -> list[Bar]:
-    """The longest first."""
+def bars(rows: Iterable[Bar], most: int = 10, full: float = 0) -> list[Bar]:
+    """The longest first. It fills its row, unless it is shorter than `full`."""
     kept = sorted((row for row in rows if math.isfinite(row.value)), key=lambda row: -row.value)[:most]
+    full = max([full, *(row.value for row in kept)])
     for row in kept:
-        row.length = round(100 * max(row.value, 0) / kept[0].value, 1) if kept[0].value > 0 else 0
+        row.length = round(100 * max(row.value, 0) / full, 1) if full > 0 else 0
     return kept
 
 

@@ -41,6 +41,7 @@ def page(request: Request, template: str, status_code: int = 200, /, **values: A
         section=request.url.path.split("/")[1],
         visitor=getattr(request.state, "caller", None),
         signed_in=getattr(request.state, "signed_in", False),
+        server=str(request.base_url).rstrip("/"),
         with_query=with_query,
         **values,
     )

@@ -100,14 +100,20 @@ Figures = Callable[[_Measured], Iterable[tuple[str, float | None]]]
 
 def _history(versions: list[_Version], axis: Axis, figures: Figures) -> Plot | None:
     series: dict[str, Series] = {}
+    by_target: dict[str, list[Series]] = {target: [] for version in versions for target in version.targets}
     for index, version in enumerate(versions):
         for target, measured in version.targets.items():
             for label, value in figures(measured):
                 name = f"{target} {label}".strip()
                 if value is not None:
                     dot = Dot(index, value, f"{name}, version {version.build.version}: {axis.write(value)}")
-                    series.setdefault(name, Series(name)).dots.append(dot)
-    return plot(Axis("version", labels=[each.build.version for each in versions]), axis, [*series.values()])
+                    if name not in series:
+                        by_target[target].append(series.setdefault(name, Series(name)))
+                    series[name].dots.append(dot)
+    # Colours go by place, so each target has the same one in every plot, even where it has no figures.
+    firsts = [own.pop(0) if own else Series("") for own in by_target.values()]
+    ordered = firsts + [each for own in by_target.values() for each in own]
+    return plot(Axis("version", labels=[each.build.version for each in versions]), axis, ordered)
 
 
 @router.get("/models/{name}")
