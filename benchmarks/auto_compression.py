@@ -107,8 +107,9 @@ def main() -> None:
         print("scheme\tpassed\tseconds\tMB\tPSNR\tcosine\ttop-1\ttop-5\tlayers\ttried")
         sizes = {}
         for scheme in ["auto", *options.schemes]:
-            compression, _, bias = scheme.partition("+")
-            target = {"format": options.format, "compression": compression, "correct_bias": bool(bias)}
+            compression, *corrections = scheme.split("+")
+            target = {"format": options.format, "compression": compression}
+            target |= {f"correct_{each}": True for each in corrections}
             config, start = BuildConfig.model_validate(keys | {"targets": [target]}), time.process_time()
             for second in (False, True)[: 1 + (compression == "auto")]:
                 passed, size, cells = attempt(config, folder, second)

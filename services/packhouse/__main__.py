@@ -4,7 +4,7 @@ import sys
 
 
 def main() -> None:
-    # Imports make many objects and little garbage. Searching them, then and again at exit, slows every command.
+    # Imports make many objects and little garbage. Searching them, also at exit, slows every command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     # Build systems run `ops list` once a model, and loading Typer would take most of its time.

@@ -63,9 +63,14 @@ def _check_compress_only(config: BuildConfig, document: Document) -> None:
     for index, target in enumerate(config.targets):
         if target.format != "coreml":
             raise document.error(("targets", index), f"{reason}, not become {target.format}")
-        if target.correct_bias or any(scheme.activations for scheme in target.schemes):
+        if (
+            target.correct_bias
+            or target.correct_rounding
+            or any(scheme.activations for scheme in target.schemes)
+        ):
             raise document.error(
-                ("targets", index), f"{reason}; int8-static and correct_bias need the PyTorch model"
+                ("targets", index),
+                f"{reason}; correct_rounding, int8-static and correct_bias need the PyTorch model",
             )
         if "precision" in target.model_dump(exclude_defaults=True):
             raise document.error(("targets", index, "precision"), f"{reason}, and keeps its precision")

@@ -48,6 +48,9 @@ class Target(Section):
     correct_bias: bool = Field(
         False, description="Makes up for each compressed weight's average error. `auto` always does."
     )
+    correct_rounding: bool = Field(
+        False, description="Rounds each weight to make up for the others' errors, on the calibration samples."
+    )
     gates: Gates = Field(default_factory=Gates, description="These win over the config's.")
     skip_repairs: OneOrMore[RepairName] = []
 
@@ -112,7 +115,7 @@ class LiteTarget(Target):
 
     @model_validator(mode="after")
     def _one_scheme(self) -> Self:
-        for key in ("overrides", "correct_bias"):
+        for key in ("overrides", "correct_bias", "correct_rounding"):
             if getattr(self, key):
                 raise problem("applies only to coreml and executorch targets", key)
         return self
@@ -163,7 +166,7 @@ AnyTarget = Annotated[
 ]
 
 
-_NOT_IN_NAMES = {"format", "gates", "skip_repairs", "overrides", "correct_bias"}
+_NOT_IN_NAMES = {"format", "gates", "skip_repairs", "overrides", "correct_bias", "correct_rounding"}
 
 
 def name_targets(targets: list[Target]) -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from packhouse_shared.config import Target
@@ -13,6 +13,7 @@ from packhouse_workers.compression.bias import BiasCorrection
 from packhouse_workers.compression.calibration import Calibration
 from packhouse_workers.compression.overrides import check_overrides, overridden
 from packhouse_workers.compression.record import outstanding_weights
+from packhouse_workers.compression.rounding import RoundingCorrection
 from packhouse_workers.compression.storage import Storage
 from packhouse_workers.compression.stored import Stored
 from packhouse_workers.compression.weights import GraphWeight, Weight, find_weights
@@ -70,27 +71,41 @@ def compress_graphs(
             for each in weights
             if each in schemes
         ]
-        results.append(chosen)
-        static = [
-            layer
-            for each in chosen
-            if each.scheme.activations == "static"
-            for layer in storage.integer_layers(each.weight, each.scheme)
-        ]
-        if not static and not (chosen and job.target.correct_bias):
-            continue
-        note_calibration(job, method, converted)
-        calibration = Calibration(graph, method, job.capture.samples(method, calibration_only=True))
-        if job.target.correct_bias:
-            correction = BiasCorrection(calibration, [each.weight for each in chosen])
-        # Both learn from the exact model, so the biases change last.
-        quantize_activations(calibration, static)
-        for each in chosen if job.target.correct_bias else ():
-            correction.correct(each.weight, each.stored.expanded())
+        results.append(_calibrate(job, graph, method, chosen, storage, converted))
     converted.details["weights"] = outstanding_weights(
         (each.weight, each.scheme, each.stored) for chosen in results for each in chosen
     )
     return results
+
+
+def _calibrate(
+    job: Conversion,
+    graph: Graph,
+    method: Method,
+    chosen: list[Compressed],
+    storage: Storage,
+    converted: Converted,
+) -> list[Compressed]:
+    target, weights = job.target, [each.weight for each in chosen]
+    static = [
+        layer
+        for each in chosen
+        if each.scheme.activations == "static"
+        for layer in storage.integer_layers(each.weight, each.scheme)
+    ]
+    if not static and not (chosen and (target.correct_bias or target.correct_rounding)):
+        return chosen
+    note_calibration(job, method, converted)
+    calibration = Calibration(graph, method, job.capture.samples(method, calibration_only=True))
+    # All learn from the exact model, so the biases change last.
+    biases = BiasCorrection(calibration, weights if target.correct_bias else [])
+    if target.correct_rounding:
+        rounding = RoundingCorrection(calibration, weights, biases.covers)
+        chosen = [replace(each, stored=rounding.correct(each.weight, each.stored)) for each in chosen]
+    quantize_activations(calibration, static)
+    for each in chosen if target.correct_bias else ():
+        biases.correct(each.weight, each.stored.expanded())
+    return chosen
 
 
 def note_calibration(job: Conversion, method: Method, converted: Converted) -> None:

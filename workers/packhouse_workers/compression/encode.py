@@ -12,6 +12,7 @@ from packhouse_workers.compression.stored import (
     Sparse,
     Stored,
     in_blocks,
+    integer_limits,
     per_block,
 )
 
@@ -53,7 +54,7 @@ def _quantize(weight: torch.Tensor, axis: int, scheme: Scheme, float_type: torch
     counts[axis] = weight.shape[axis]
     counts[inputs] = weight.shape[inputs] // _even_part(weight.shape[inputs], scheme.block)
     blocks, within = in_blocks(weight, counts), list(range(1, 2 * weight.dim(), 2))
-    low, high = (-8, 7) if scheme.bits == 4 else (-127, 127)
+    low, high = integer_limits(scheme.bits)
 
     def rounded(scale: torch.Tensor) -> torch.Tensor:
         return (blocks / per_block(scale)).round_().clamp_(low, high)

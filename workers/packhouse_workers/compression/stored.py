@@ -19,6 +19,10 @@ def per_block(values: torch.Tensor) -> torch.Tensor:
     return values.reshape([n for count in values.shape for n in (count, 1)])
 
 
+def integer_limits(bits: int) -> tuple[int, int]:
+    return (-8, 7) if bits == 4 else (-127, 127)
+
+
 @dataclass(frozen=True)
 class Floats:
     data: torch.Tensor
@@ -39,6 +43,10 @@ class Integers:
     scale: torch.Tensor
     bits: int
     axis: int
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        return integer_limits(self.bits)
 
     @property
     def is_per_channel(self) -> bool:

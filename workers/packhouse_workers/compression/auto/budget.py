@@ -9,6 +9,7 @@ from typing import Any
 from packhouse_shared.hashing import size_of
 from packhouse_workers.compression.apply import note_calibration
 from packhouse_workers.compression.auto.frontier import Frontier, Point, list_options
+from packhouse_workers.compression.auto.graphs import can_correct_rounding
 from packhouse_workers.compression.auto.judge import Verdict, judge
 from packhouse_workers.compression.auto.search import Search
 from packhouse_workers.compression.auto.subject import Recipe, Subject
@@ -55,6 +56,8 @@ def convert_to_budget(
             else min(wanted, frontier.largest_within(gates.max_size - other_bytes))
         )
         recipe = _as_config(frontier[index].recipe, corrects_bias)
+        if corrects_bias and can_correct_rounding(job):
+            recipe["correct_rounding"] = True
         if attempt:
             shutil.rmtree(job.path) if job.path.is_dir() else job.path.unlink()
         converted = convert(dataclasses.replace(job, target=job.target.model_copy(update=recipe)))

@@ -12,6 +12,7 @@ from packhouse_workers.compression.auto.sensitivity import InputRounding, measur
 from packhouse_workers.compression.auto.subject import Recipe, Sensitivity
 from packhouse_workers.compression.bias import BiasCorrection
 from packhouse_workers.compression.calibration import Calibration
+from packhouse_workers.compression.rounding import RoundingCorrection
 from packhouse_workers.compression.storage import Storage
 from packhouse_workers.compression.weights import GraphWeight, Weight, find_weights
 from packhouse_workers.formats.protocol import Conversion
@@ -23,6 +24,18 @@ from packhouse_workers.verify.measure import Measurement, measure
 # Bounds a trial by multiplications and not by time, so that builds repeat.
 _WORK_IN_A_TRIAL = 15 * 10**10
 _FEWEST_SAMPLES = 4
+# Rounding fits its samples closely, so trials are judged on every third one, which it has not seen.
+_JUDGED_EVERY = 3
+
+
+def can_correct_rounding(job: Conversion) -> bool:
+    """Fitted to generated inputs, it would spend the accuracy that real ones need."""
+    return job.target.correct_rounding or all(_can_split(job, method) for method in job.capture.methods)
+
+
+def _can_split(job: Conversion, method: Method) -> bool:
+    real = sum(info.real and info.calibration for info in job.capture.index.samples[method.name])
+    return not method.state and real >= _JUDGED_EVERY * _FEWEST_SAMPLES
 
 
 class Graphs:
@@ -61,10 +74,18 @@ class _Method:
         self._storage = storage
         self.weights = find_weights(graph)
         samples = job.capture.samples(method, calibration_only=True)
-        self._correction = BiasCorrection(Calibration(graph, method, samples), self.weights)
+        learnt, corrects_rounding = list(samples), can_correct_rounding(job)
+        if corrects_rounding and _can_split(job, method):
+            samples = learnt[::_JUDGED_EVERY]
+            del learnt[::_JUDGED_EVERY]
+        learning = Calibration(graph, method, learnt)
+        self._correction = BiasCorrection(learning, self.weights)
+        self._rounding = RoundingCorrection(
+            learning, self.weights if corrects_rounding else [], self._correction.covers
+        )
         affordable = max(_WORK_IN_A_TRIAL // max(work(graph.operations()), 1), _FEWEST_SAMPLES)
         self.calibration = Calibration(graph, method, samples[:affordable])
-        self._roundings = {weight: self._round_inputs(weight) for weight in self.weights}
+        self._input_roundings = {weight: self._round_inputs(weight) for weight in self.weights}
         self._schemes = dict.fromkeys(self.weights, Scheme())
 
     def _round_inputs(self, weight: GraphWeight) -> list[InputRounding]:
@@ -86,9 +107,12 @@ class _Method:
                 limit = psnr_limit(OutputComparison(method=method.name, name=port.name), gates)
                 if (sizes := sizes[sizes < 1e30]).any():
                     tolerances[port.name] = float(sizes.max()) / 10 ** (min(limit, 120) / 20)
-        return measure_sensitivity(
-            self.calibration, self.weights, self._correction, self._roundings, tolerances
+        found = measure_sensitivity(
+            self.calibration, self.weights, self._correction, self._input_roundings, tolerances
         )
+        for weight in self.weights:
+            found[weight].rows *= self._rounding.gain(weight)
+        return found
 
     def measure(self, recipe: Recipe, in_half: bool) -> Measurement:
         for weight in self.weights:
@@ -96,11 +120,11 @@ class _Method:
             if scheme == self._schemes[weight]:
                 continue
             self._schemes[weight] = scheme
-            expanded = (
-                weight.tensor if scheme == Scheme() else self._storage.encode(weight, scheme).expanded()
-            )
+            expanded = weight.tensor
+            if scheme != Scheme():
+                expanded = self._rounding.correct(weight, self._storage.encode(weight, scheme)).expanded()
             self.calibration.graph.constants[weight.node] = expanded.to(weight.tensor.dtype)
             self._correction.correct(weight, expanded)
-            for rounding in self._roundings[weight]:
+            for rounding in self._input_roundings[weight]:
                 rounding.is_on = scheme.kind == "int"
         return measure(self.calibration.runtime(in_half), self.calibration.method, self.calibration.samples)

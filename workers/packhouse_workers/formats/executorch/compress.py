@@ -120,7 +120,7 @@ def _compute_in_half(graph: Graph, layer: Node, stored: Floats) -> None:
 
 def _compute_in_int8(graph: Graph, layer: Node, stored: Integers, scheme: Scheme) -> None:
     """The patterns that XNNPACK runs as one kernel. It takes its weights away, so each layer has its own."""
-    limits = (-8, 7, torch.int8) if stored.bits == 4 else (-127, 127, torch.int8)
+    limits = (*stored.limits, torch.int8)
     scale = stored.scale.float().flatten(1) if scheme.block else stored.scale.float().flatten()
     parts = (stored.data, scale, torch.zeros(scale.shape, dtype=torch.int64))
 

@@ -1,0 +1,194 @@
+"""Rounds each weight so as to make up for the errors of those before it in its row.
+
+A layer's inputs are correlated, so one weight can undo much of another's error. This is GPTQ (Frantar et al.,
+2022) in the form that QuIP calls LDLQ. Scales and palettes stay, and so does the package's size and speed.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.fx import Node
+from torch.nn import functional
+
+from packhouse_workers.compression.calibration import Calibration
+from packhouse_workers.compression.stored import Integers, Palette, Stored, in_blocks, per_block
+from packhouse_workers.compression.weights import GraphWeight
+from packhouse_workers.repairs.nodes import arguments, value
+
+aten = torch.ops.aten
+Array = np.ndarray[Any, Any]
+# Takes a column's number and its wanted values. Gives the codes, and the values that they stand for.
+Nearest = Callable[[int, Array], tuple[Array, Array]]
+
+# Longer rows are cut, which keeps memory linear in the model.
+_LONGEST_RUN = 2048
+_COLUMNS_AT_ONCE = 64
+_MOST_ROWS_OF_A_SAMPLE = 2048
+# Correlations are trusted less where there are few rows for their number.
+_LEAST_DOUBT, _DOUBT = 0.01, 0.05
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Columns in the order that they are rounded in. `carry[i, j]` of the i-th's error goes to the j-th."""
+
+    columns: torch.Tensor
+    carry: torch.Tensor
+    # The layer's squared error for each unit of variance in its weights: without the carrying, and with it.
+    plain: float
+    carried: float
+
+
+class RoundingCorrection:
+    def __init__(
+        self, calibration: Calibration, weights: Sequence[GraphWeight], is_centred: Callable[[Node], bool]
+    ) -> None:
+        """`is_centred` says whose average error a bias takes care of."""
+        owners = {layer: each for each in weights if _is_correctable(each) for layer in each.layers}
+        moments = {layer: _Moments(weight.tensor[0].numel()) for layer, weight in owners.items()}
+        calibration.watch(owners, lambda layer, x, _: moments[layer].add(_operands(layer, x.float())))
+        self._runs: dict[GraphWeight, list[_Run]] = {}
+        for weight in dict.fromkeys(owners.values()):
+            own = {layer: moments.pop(layer) for layer in weight.layers}
+            rows = sum(each.rows for each in own.values())
+            parts = zip(*(each.scatters(is_centred(layer)) for layer, each in own.items()), strict=True)
+            spans = _spans(weight.tensor[0].numel())
+            runs = [
+                _plan(span, torch.stack(each).sum(0), rows) for span, each in zip(spans, parts, strict=True)
+            ]
+            self._runs[weight] = [run for run in runs if run]
+
+    def gain(self, weight: GraphWeight) -> float:
+        """The share of the weight's harm that is expected to be left."""
+        runs = self._runs.get(weight)
+        return sum(run.carried for run in runs) / sum(run.plain for run in runs) if runs else 1.0
+
+    def correct(self, weight: GraphWeight, stored: Stored) -> Stored:
+        if not isinstance(stored, Integers | Palette) or not self._runs.get(weight):
+            return stored
+        exact, nearest = _on_the_grid(weight.tensor.float(), stored)
+        codes = stored.data.flatten(1).T.clone(memory_format=torch.contiguous_format)
+        for run in self._runs[weight]:
+            _round(run, exact[run.columns], nearest, codes.numpy())
+        return replace(stored, data=codes.T.reshape(stored.data.shape).contiguous())
+
+
+def _is_correctable(weight: GraphWeight) -> bool:
+    def is_dense(layer: Node) -> bool:
+        _, kernel, _, *options = arguments(layer)
+        return not options or (value(kernel).dim() in (3, 4) and not options[3] and options[5] == 1)
+
+    return len(weight.layers) == len(weight.node.users) and all(map(is_dense, weight.layers))
+
+
+def _spans(length: int) -> list[slice]:
+    step = math.ceil(length / math.ceil(length / _LONGEST_RUN))
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def _operands(layer: Node, x: torch.Tensor) -> torch.Tensor:
+    """A row for each vector that the weight's rows are multiplied with."""
+    if layer.target is aten.linear.default:
+        rows = x.reshape(-1, x.shape[-1])
+    else:
+        _, kernel, _, stride, padding, dilation, *_ = arguments(layer)
+        size, flat = list(value(kernel).shape[2:]), x.dim() == 3
+        if flat:
+            x, size, stride, padding, dilation = (
+                x[:, :, None],
+                [1, *size],
+                [1, *stride],
+                [0, *padding],
+                [1, *dilation],
+            )
+        rows = functional.unfold(x, size, dilation, padding, stride).transpose(1, 2).flatten(0, 1)
+    # An odd step, so as not to stay in the same few columns of an image.
+    return rows[:: (len(rows) // _MOST_ROWS_OF_A_SAMPLE) | 1]
+
+
+class _Moments:
+    def __init__(self, length: int) -> None:
+        self.rows = 0
+        self._spans = _spans(length)
+        # Sums are taken around the first mean, or a large one would swallow the spread in float32.
+        self._origin, self._sum = torch.zeros(length), torch.zeros(length)
+        self._products = [torch.zeros(2 * [span.stop - span.start]) for span in self._spans]
+
+    def add(self, rows: torch.Tensor) -> None:
+        if not len(rows) or not rows.sum().isfinite():
+            return
+        if not self.rows:
+            self._origin = rows.mean(0)
+        rows = rows - self._origin
+        self.rows += len(rows)
+        self._sum += rows.sum(0)
+        for span, products in zip(self._spans, self._products, strict=True):
+            products.addmm_(rows[:, span].T, rows[:, span])
+
+    def scatters(self, centred: bool) -> Iterator[torch.Tensor]:
+        offset = self._sum / max(self.rows, 1)
+        for span, products in zip(self._spans, self._products, strict=True):
+            products.addr_(offset[span], offset[span], alpha=-self.rows)
+            mean = (self._origin + offset)[span]
+            yield products if centred else products.addr_(mean, mean, alpha=self.rows)
+
+
+def _plan(span: slice, scatter: torch.Tensor, rows: int) -> _Run | None:
+    spreads = scatter.diagonal().clamp(min=0)
+    if not 0 < spreads.mean() < math.inf:
+        return None
+    # The columns that matter most go first, as the last one's error is left whole.
+    backwards = spreads.argsort(stable=True)
+    doubt = _LEAST_DOUBT + _DOUBT * len(scatter) / rows
+    damped = (
+        scatter + (doubt * spreads + _LEAST_DOUBT * spreads.median().clamp(min=1e-4 * spreads.mean())).diag()
+    )
+    factor, failed = torch.linalg.cholesky_ex(damped[backwards][:, backwards])
+    if failed:
+        return None
+    carry = (factor / factor.diagonal()).flip(0, 1)
+    return _Run(
+        backwards.flip(0) + span.start, carry, float(damped.trace()), float(factor.diagonal().square().sum())
+    )
+
+
+def _on_the_grid(weight: torch.Tensor, stored: Integers | Palette) -> tuple[torch.Tensor, Nearest]:
+    """The weight by columns, and how a column is rounded."""
+    if isinstance(stored, Integers):
+        blocks = per_block(stored.scale.float()).expand(in_blocks(weight, stored.scale.shape).shape)
+        steps = blocks.reshape(len(weight), -1).T.contiguous().numpy()
+        low, high = stored.limits
+
+        def nearest_integer(column: int, wanted: Array) -> tuple[Array, Array]:
+            codes = np.rint(wanted / steps[column]).clip(low, high)
+            return codes, codes * steps[column]
+
+        return weight.flatten(1).T, nearest_integer
+
+    tables = stored.tables.float()
+    edges, entries = ((tables[:, 1:] + tables[:, :-1]) / 2).contiguous(), tables.numpy()
+
+    def nearest_entry(_: int, wanted: Array) -> tuple[Array, Array]:
+        if len(entries) == 1:
+            codes = edges[0].numpy().searchsorted(wanted)
+            return codes, entries[0][codes]
+        codes = torch.searchsorted(edges, torch.from_numpy(wanted).reshape(len(edges), -1)).numpy()
+        return codes.ravel(), np.take_along_axis(entries, codes, 1).ravel()
+
+    return (weight if stored.scale is None else weight / stored.scale.float()).flatten(1).T, nearest_entry
+
+
+def _round(run: _Run, exact: torch.Tensor, nearest: Nearest, codes: Array) -> None:
+    errors = torch.zeros_like(exact)
+    columns, carry, weights, made = run.columns.tolist(), run.carry.numpy(), exact.numpy(), errors.numpy()
+    for start in range(0, len(columns), _COLUMNS_AT_ONCE):
+        part = slice(start, start + _COLUMNS_AT_ONCE)
+        wanted = torch.addmm(exact[part], run.carry[:start, part].T, errors[:start]).numpy()
+        for place, column in enumerate(columns[part], start):
+            own = wanted[place - start] + np.einsum("i,ij", carry[start:place, place], made[start:place])
+            codes[column], rounded = nearest(column, own)
+            made[place] = weights[place] - rounded
