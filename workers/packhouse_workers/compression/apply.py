@@ -100,7 +100,7 @@ def _calibrate(
     # All learn from the exact model, so the biases change last.
     biases = BiasCorrection(calibration, weights if target.correct_bias else [])
     if target.correct_rounding:
-        rounding = RoundingCorrection(calibration, weights, biases.covers)
+        rounding = RoundingCorrection(calibration, weights, biases)
         chosen = [replace(each, stored=rounding.correct(each.weight, each.stored)) for each in chosen]
     quantize_activations(calibration, static)
     for each in chosen if target.correct_bias else ():

@@ -51,8 +51,9 @@ class BiasCorrection:
             bias in self._graph.constants and value(bias).shape == value(kernel).shape[:1]
         )
 
-    def covers(self, layer: Node) -> bool:
-        return layer in self._means
+    def mean_operand(self, layer: Node) -> torch.Tensor | None:
+        """The input on which the corrected layer is exact."""
+        return self._means.get(layer)
 
     def biases(self, weight: GraphWeight) -> dict[Node, Node]:
         return {layer: arguments(layer)[2] for layer in weight.layers if layer in self._means}

@@ -14,7 +14,9 @@ import torch
 from torch.fx import Node
 from torch.nn import functional
 
+from packhouse_workers.compression.bias import BiasCorrection
 from packhouse_workers.compression.calibration import Calibration
+from packhouse_workers.compression.probing import watch_gradients
 from packhouse_workers.compression.stored import Integers, Palette, Stored, in_blocks, per_block
 from packhouse_workers.compression.weights import GraphWeight
 from packhouse_workers.repairs.nodes import arguments, value
@@ -28,8 +30,10 @@ Nearest = Callable[[int, Array], tuple[Array, Array]]
 _LONGEST_RUN = 2048
 _COLUMNS_AT_ONCE = 64
 _MOST_ROWS_OF_A_SAMPLE = 2048
+# Of each row's importance, the part that doesn't rest on one noisy gradient.
+_EVEN_SHARE = 0.25
 # Correlations are trusted less where there are few rows for their number.
-_LEAST_DOUBT, _DOUBT = 0.01, 0.05
+_LEAST_DOUBT, _DOUBT = 0.01, 0.25
 
 
 @dataclass(frozen=True)
@@ -38,37 +42,41 @@ class _Run:
 
     columns: torch.Tensor
     carry: torch.Tensor
-    # The layer's squared error for each unit of variance in its weights: without the carrying, and with it.
-    plain: float
-    carried: float
 
 
 class RoundingCorrection:
     def __init__(
-        self, calibration: Calibration, weights: Sequence[GraphWeight], is_centred: Callable[[Node], bool]
+        self, calibration: Calibration, weights: Sequence[GraphWeight], biases: BiasCorrection
     ) -> None:
-        """`is_centred` says whose average error a bias takes care of."""
         owners = {layer: each for each in weights if _is_correctable(each) for layer in each.layers}
         moments = {layer: _Moments(weight.tensor[0].numel()) for layer, weight in owners.items()}
-        calibration.watch(owners, lambda layer, x, _: moments[layer].add(_operands(layer, x.float())))
+
+        def see(layer: Node, x: torch.Tensor, gradient: torch.Tensor | None) -> None:
+            rows = _operands(layer, x.float())
+            # An odd step, so as not to stay in the same few columns of an image.
+            step = (len(rows) // _MOST_ROWS_OF_A_SAMPLE) | 1
+            moments[layer].add(rows[::step], _importance(layer, gradient, len(rows))[::step])
+
+        if owners:
+            watch_gradients(calibration, owners, see)
         self._runs: dict[GraphWeight, list[_Run]] = {}
         for weight in dict.fromkeys(owners.values()):
             own = {layer: moments.pop(layer) for layer in weight.layers}
             rows = sum(each.rows for each in own.values())
-            parts = zip(*(each.scatters(is_centred(layer)) for layer, each in own.items()), strict=True)
+            parts = zip(
+                *(each.scatters(biases.mean_operand(layer)) for layer, each in own.items()), strict=True
+            )
             spans = _spans(weight.tensor[0].numel())
             runs = [
                 _plan(span, torch.stack(each).sum(0), rows) for span, each in zip(spans, parts, strict=True)
             ]
             self._runs[weight] = [run for run in runs if run]
 
-    def gain(self, weight: GraphWeight) -> float:
-        """The share of the weight's harm that is expected to be left."""
-        runs = self._runs.get(weight)
-        return sum(run.carried for run in runs) / sum(run.plain for run in runs) if runs else 1.0
+    def covers(self, weight: GraphWeight) -> bool:
+        return bool(self._runs.get(weight))
 
     def correct(self, weight: GraphWeight, stored: Stored) -> Stored:
-        if not isinstance(stored, Integers | Palette) or not self._runs.get(weight):
+        if not isinstance(stored, Integers | Palette) or not self.covers(weight):
             return stored
         exact, nearest = _on_the_grid(weight.tensor.float(), stored)
         codes = stored.data.flatten(1).T.clone(memory_format=torch.contiguous_format)
@@ -106,35 +114,44 @@ def _operands(layer: Node, x: torch.Tensor) -> torch.Tensor:
                 [1, *dilation],
             )
         rows = functional.unfold(x, size, dilation, padding, stride).transpose(1, 2).flatten(0, 1)
-    # An odd step, so as not to stay in the same few columns of an image.
-    return rows[:: (len(rows) // _MOST_ROWS_OF_A_SAMPLE) | 1]
+    return rows
+
+
+def _importance(layer: Node, gradient: torch.Tensor | None, rows: int) -> torch.Tensor:
+    """How much the outputs mind each row, with a mean of 1. A class token may outweigh all the others."""
+    if gradient is None:
+        return torch.ones(rows)
+    harms = gradient.float().square().sum(-1 if layer.target is aten.linear.default else 1).flatten()
+    return _EVEN_SHARE + (1 - _EVEN_SHARE) * (harms / harms.mean()).nan_to_num(1, 1, 1)
 
 
 class _Moments:
+    """Sums are taken around the first rows' mean, or a large mean would swallow the spread in float32."""
+
     def __init__(self, length: int) -> None:
-        self.rows = 0
+        self.rows, self._mass = 0, 0.0
         self._spans = _spans(length)
-        # Sums are taken around the first mean, or a large one would swallow the spread in float32.
-        self._origin, self._sum = torch.zeros(length), torch.zeros(length)
+        self._origin, self._weighted_sum = torch.zeros(length), torch.zeros(length)
         self._products = [torch.zeros(2 * [span.stop - span.start]) for span in self._spans]
 
-    def add(self, rows: torch.Tensor) -> None:
+    def add(self, rows: torch.Tensor, importance: torch.Tensor) -> None:
         if not len(rows) or not rows.sum().isfinite():
             return
         if not self.rows:
             self._origin = rows.mean(0)
         rows = rows - self._origin
-        self.rows += len(rows)
-        self._sum += rows.sum(0)
+        weighted = rows * importance[:, None]
+        self.rows, self._mass = self.rows + len(rows), self._mass + float(importance.sum())
+        self._weighted_sum += weighted.sum(0)
         for span, products in zip(self._spans, self._products, strict=True):
-            products.addmm_(rows[:, span].T, rows[:, span])
+            products.addmm_(weighted[:, span].T, rows[:, span])
 
-    def scatters(self, centred: bool) -> Iterator[torch.Tensor]:
-        offset = self._sum / max(self.rows, 1)
+    def scatters(self, centre: torch.Tensor | None) -> Iterator[torch.Tensor]:
+        offset = self._weighted_sum / (self._mass or 1)
+        away = self._origin + offset - (0 if centre is None else centre.flatten())
         for span, products in zip(self._spans, self._products, strict=True):
-            products.addr_(offset[span], offset[span], alpha=-self.rows)
-            mean = (self._origin + offset)[span]
-            yield products if centred else products.addr_(mean, mean, alpha=self.rows)
+            products.addr_(offset[span], offset[span], alpha=-self._mass)
+            yield products.addr_(away[span], away[span], alpha=self._mass)
 
 
 def _plan(span: slice, scatter: torch.Tensor, rows: int) -> _Run | None:
@@ -143,17 +160,13 @@ def _plan(span: slice, scatter: torch.Tensor, rows: int) -> _Run | None:
         return None
     # The columns that matter most go first, as the last one's error is left whole.
     backwards = spreads.argsort(stable=True)
-    doubt = _LEAST_DOUBT + _DOUBT * len(scatter) / rows
-    damped = (
-        scatter + (doubt * spreads + _LEAST_DOUBT * spreads.median().clamp(min=1e-4 * spreads.mean())).diag()
-    )
+    doubt = _LEAST_DOUBT + _DOUBT * (len(scatter) / rows) ** 2
+    usual = spreads.median().clamp(min=1e-3 * spreads.mean())
+    damped = scatter + doubt * (spreads + usual).diag()
     factor, failed = torch.linalg.cholesky_ex(damped[backwards][:, backwards])
     if failed:
         return None
-    carry = (factor / factor.diagonal()).flip(0, 1)
-    return _Run(
-        backwards.flip(0) + span.start, carry, float(damped.trace()), float(factor.diagonal().square().sum())
-    )
+    return _Run(backwards.flip(0) + span.start, (factor / factor.diagonal()).flip(0, 1))
 
 
 def _on_the_grid(weight: torch.Tensor, stored: Integers | Palette) -> tuple[torch.Tensor, Nearest]:

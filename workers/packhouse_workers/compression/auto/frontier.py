@@ -12,6 +12,8 @@ from packhouse_workers.compression.auto.subject import Recipe, Subject
 from packhouse_workers.compression.weights import Weight
 
 _SIZE_STEPS = 8192
+# Gradients tell of small errors. Past this share of the weight, as at 2 bits, the harm grows much faster.
+_LINEAR_UP_TO = 0.2
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,9 @@ def list_options(subject: Subject, fixed: Mapping[str, Scheme]) -> dict[str, lis
             fitted, sensitivity = storage.fitted(weight, scheme), sensitivities[weight]
             stored = storage.encode(weight, fitted)
             size += 0 if weight in stored_again else stored.size_bytes
-            error += sensitivity.of(stored.expanded() - weight.tensor.float())
+            difference = stored.expanded() - weight.tensor.float()
+            relative = float(difference.norm() / weight.tensor.float().norm().clamp(min=1e-30))
+            error += sensitivity.of(difference) * (1 + (relative / _LINEAR_UP_TO) ** 4)
             error += sensitivity.inputs if fitted.kind == "int" else 0
         return Option(scheme, size, error if math.isfinite(error) else 1e30)
 

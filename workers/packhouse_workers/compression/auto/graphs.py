@@ -8,10 +8,11 @@ from packhouse_shared.config import Gates
 from packhouse_shared.config.schemes import Scheme, parse_scheme
 from packhouse_shared.interface import Method
 from packhouse_shared.manifest import OutputComparison
-from packhouse_workers.compression.auto.sensitivity import InputRounding, measure_sensitivity
+from packhouse_workers.compression.auto.sensitivity import InputRounding, RoundingExample, measure_sensitivity
 from packhouse_workers.compression.auto.subject import Recipe, Sensitivity
 from packhouse_workers.compression.bias import BiasCorrection
 from packhouse_workers.compression.calibration import Calibration
+from packhouse_workers.compression.probing import output_peaks
 from packhouse_workers.compression.rounding import RoundingCorrection
 from packhouse_workers.compression.storage import Storage
 from packhouse_workers.compression.weights import GraphWeight, Weight, find_weights
@@ -30,7 +31,11 @@ _JUDGED_EVERY = 3
 
 def can_correct_rounding(job: Conversion) -> bool:
     """Fitted to generated inputs, it would spend the accuracy that real ones need."""
-    return job.target.correct_rounding or all(_can_split(job, method) for method in job.capture.methods)
+    return job.target.correct_rounding or judges_on_unseen(job)
+
+
+def judges_on_unseen(job: Conversion) -> bool:
+    return all(_can_split(job, method) for method in job.capture.methods)
 
 
 def _can_split(job: Conversion, method: Method) -> bool:
@@ -81,7 +86,7 @@ class _Method:
         learning = Calibration(graph, method, learnt)
         self._correction = BiasCorrection(learning, self.weights)
         self._rounding = RoundingCorrection(
-            learning, self.weights if corrects_rounding else [], self._correction.covers
+            learning, self.weights if corrects_rounding else [], self._correction
         )
         affordable = max(_WORK_IN_A_TRIAL // max(work(graph.operations()), 1), _FEWEST_SAMPLES)
         self.calibration = Calibration(graph, method, samples[:affordable])
@@ -99,20 +104,23 @@ class _Method:
         return roundings
 
     def sensitivities(self, gates: Gates) -> dict[Weight, Sensitivity]:
-        method, tolerances = self.calibration.method, {}
-        for port in method.outputs:
-            outputs = torch.cat([sample.outputs[port.name].flatten() for sample in self.calibration.samples])
-            if outputs.is_floating_point() or outputs.is_complex():
-                sizes = outputs.abs().double().nan_to_num(0)
-                limit = psnr_limit(OutputComparison(method=method.name, name=port.name), gates)
-                if (sizes := sizes[sizes < 1e30]).any():
-                    tolerances[port.name] = float(sizes.max()) / 10 ** (min(limit, 120) / 20)
-        found = measure_sensitivity(
-            self.calibration, self.weights, self._correction, self._input_roundings, tolerances
+        def limit_db(output: str) -> float:
+            return min(
+                psnr_limit(OutputComparison(method=self.calibration.method.name, name=output), gates), 120
+            )
+
+        tolerances = {
+            name: peak / 10 ** (limit_db(name) / 20) for name, peak in output_peaks(self.calibration).items()
+        }
+        examples = {weight: self._example(weight) for weight in self.weights if self._rounding.covers(weight)}
+        return measure_sensitivity(
+            self.calibration, self.weights, self._correction, self._input_roundings, tolerances, examples
         )
-        for weight in self.weights:
-            found[weight].rows *= self._rounding.gain(weight)
-        return found
+
+    def _example(self, weight: GraphWeight) -> RoundingExample:
+        plain = self._storage.encode(weight, parse_scheme("int8"))
+        corrected = self._rounding.correct(weight, plain).expanded() - weight.tensor
+        return RoundingExample(lambda: plain.expanded() - weight.tensor.float(), corrected.bfloat16())
 
     def measure(self, recipe: Recipe, in_half: bool) -> Measurement:
         for weight in self.weights:

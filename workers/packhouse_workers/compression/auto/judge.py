@@ -38,7 +38,10 @@ class Verdict:
         return min((each.psnr_db for each in self.outputs if each.psnr_db is not None), default=None)
 
 
-def judge(measurements: Sequence[Measurement], gates: Gates, index: CaptureIndex) -> Verdict:
+def judge(
+    measurements: Sequence[Measurement], gates: Gates, index: CaptureIndex, unseen: bool = False
+) -> Verdict:
+    """With `unseen`, nothing in the trial was fitted to the samples that it ran on."""
     outputs = [output for each in measurements for output in each.outputs]
     comparisons = [comparison for each in measurements for comparison in each.comparisons]
     if any(output.problem for output in outputs):
@@ -47,7 +50,7 @@ def judge(measurements: Sequence[Measurement], gates: Gates, index: CaptureIndex
     for output, comparison in zip(outputs, comparisons, strict=True):
         if output.psnr_db is not None:
             others = sum(not info.calibration for info in index.samples[output.method])
-            spare = min(spare, _likely_worst_db(comparison, others) - psnr_limit(output, gates))
+            spare = min(spare, _likely_worst_db(comparison, others, unseen) - psnr_limit(output, gates))
 
     is_real = any(info.real for infos in index.samples.values() for info in infos)
     results = accuracy_gates(outputs, gates) + class_gates(outputs, gates, index.is_classifier and is_real)
@@ -56,10 +59,14 @@ def judge(measurements: Sequence[Measurement], gates: Gates, index: CaptureIndex
     )
 
 
-def _likely_worst_db(comparison: Comparison, count: int) -> float:
+def _likely_worst_db(comparison: Comparison, count: int, unseen: bool) -> float:
     scores = [20 * math.log10(comparison.peak / error) for error in comparison.errors if error]
     if not scores:
         return math.inf
+    if unseen and len(scores) > 2:
+        # The lowest third shows how the tail falls off. The package learns from these too, which is the margin.
+        *lowest, edge = sorted(scores)[: len(scores) // 3 + 1]
+        return lowest[0] - (edge - statistics.fmean(lowest)) * math.log(max(count / len(scores), 1))
     deviations = statistics.NormalDist().inv_cdf(_CONFIDENCE ** (1 / max(count, 1)))
     spread = statistics.stdev(scores) if len(scores) > 1 else 0
     margin = _LEAST_MARGIN_DB + _MARGIN_OF_ONE_DB / len(scores)

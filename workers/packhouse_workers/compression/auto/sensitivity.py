@@ -4,22 +4,19 @@ The gradient of a random projection of the outputs, squared, is in expectation t
 independent change of that element causes. It is kept as a factor for each row and one for each column.
 """
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch.fx import Node
 
-from packhouse_workers.capture.saved import SavedSample
 from packhouse_workers.compression.auto.subject import Sensitivity
 from packhouse_workers.compression.bias import BiasCorrection
 from packhouse_workers.compression.calibration import Calibration
+from packhouse_workers.compression.probing import Prober
 from packhouse_workers.compression.weights import GraphWeight, Weight
-from packhouse_workers.formats.package import to_feature
 
-_PROBES = 8
-_MASK_MAGNITUDE = 1e30
+_PROBES = 12
 
 
 @dataclass(eq=False)
@@ -48,14 +45,24 @@ class InputRounding:
         return ((x.amax(axes, True).clamp(min=0) - x.amin(axes, True).clamp(max=0)) / 255).clamp(min=1e-12)
 
 
+@dataclass(frozen=True)
+class RoundingExample:
+    """A weight's error in one scheme, which shows what correcting its rounding gains in any."""
+
+    plain_error: Callable[[], torch.Tensor]
+    corrected_error: torch.Tensor
+
+
 def measure_sensitivity(
     calibration: Calibration,
     weights: Sequence[GraphWeight],
     correction: BiasCorrection,
     roundings: Mapping[GraphWeight, Sequence[InputRounding]],
     tolerances: Mapping[str, float],
+    examples: Mapping[GraphWeight, RoundingExample],
 ) -> dict[Weight, Sensitivity]:
     """In units of the squared `tolerances`, the RMS error that each output may have."""
+    corrected_harms = dict.fromkeys(examples, 0.0)
     found = {
         each: Sensitivity(torch.zeros(len(each.tensor)), torch.zeros(each.tensor[0].numel()))
         for each in weights
@@ -64,9 +71,12 @@ def measure_sensitivity(
     try:
         for gradients in _gradients(calibration, nodes, tolerances) if nodes else ():
             for weight in (each for each in weights if each.node in gradients):
-                squares = (
-                    correction.corrected_gradient(weight, gradients).flatten(1).square().nan_to_num_(0, 0)
-                )
+                gradient = correction.corrected_gradient(weight, gradients).flatten(1).nan_to_num(0, 0, 0)
+                if weight in examples:
+                    # Within a row these errors cancel, by as much as samples that were not fitted allow.
+                    effects = (gradient * examples[weight].corrected_error.flatten(1)).sum(1)
+                    corrected_harms[weight] += float(effects.square().sum()) / _PROBES
+                squares = gradient.square().nan_to_num_(0, 0)
                 found[weight].rows += squares.sum(1) / _PROBES
                 found[weight].columns += squares.sum(0)
     except (RuntimeError, NotImplementedError):  # An operator has no derivative.
@@ -75,6 +85,8 @@ def measure_sensitivity(
     for weight, sensitivity in found.items():
         sensitivity.columns /= sensitivity.columns.sum().clamp(min=1e-30)
         sensitivity.inputs = sum(each.harm for each in roundings[weight]) / _PROBES
+        if weight in examples and (plain_harm := sensitivity.of(examples[weight].plain_error())):
+            sensitivity.rows *= corrected_harms[weight] / plain_harm
         if weight.is_table:  # Other samples look up other rows.
             sensitivity.rows[:] = sensitivity.rows.mean()
     # A weight that only decides something discrete has no gradient. It counts as the most delicate.
@@ -88,47 +100,13 @@ def measure_sensitivity(
 def _gradients(
     calibration: Calibration, nodes: list[Node], tolerances: Mapping[str, float]
 ) -> Iterator[dict[Node, torch.Tensor]]:
-    constants, method = calibration.graph.constants, calibration.method
-    exact, runtime = dict(constants), calibration.runtime()
-    generator = torch.Generator().manual_seed(0)
+    constants = calibration.graph.constants
+    exact, prober = dict(constants), Prober(calibration, tolerances)
     leaves = [constants[node].detach().requires_grad_() for node in nodes]
     constants.update(zip(nodes, leaves, strict=True))
     try:
         for number in range(_PROBES):
-            sample = calibration.samples[number % len(calibration.samples)]
-            if sample.info.fresh:
-                runtime.reset()
-            with torch.enable_grad():
-                results = runtime.run(method, _features(calibration, sample))
-                projections = [
-                    _projection(results[port.feature.name], tolerances[port.name], generator)
-                    for port in method.outputs
-                    if port.feature and port.name in tolerances and results[port.feature.name].requires_grad
-                ]
-                # A state carries the steps before, so their graph must stay.
-                found = (
-                    torch.autograd.grad(
-                        projections, leaves, retain_graph=bool(method.state), allow_unused=True
-                    )
-                    if projections
-                    else ()
-                )
-            yield {node: each for node, each in zip(nodes, found, strict=False) if each is not None}
+            found = prober.gradients(calibration.samples[number % len(calibration.samples)], lambda: leaves)
+            yield {node: each for node, each in zip(nodes, found, strict=True) if each is not None}
     finally:
         constants.update(exact)
-
-
-def _features(calibration: Calibration, sample: SavedSample) -> dict[str, torch.Tensor]:
-    ports = calibration.method.inputs
-    features = {
-        port.feature.name: to_feature(port, sample.inputs[port.name]) for port in ports if port.feature
-    }
-    # So that the first layer's input has a gradient too.
-    return {name: each.requires_grad_(each.is_floating_point()) for name, each in features.items()}
-
-
-def _projection(output: torch.Tensor, tolerance: float, generator: torch.Generator) -> torch.Tensor:
-    output = torch.view_as_real(output) if output.is_complex() else output
-    values = output[output.abs() < _MASK_MAGNITUDE].float()
-    signs = torch.randint(2, values.shape, generator=generator) * 2 - 1
-    return (values * signs).sum() / (tolerance * math.sqrt(max(len(values), 1)))
