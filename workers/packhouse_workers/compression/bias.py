@@ -51,6 +51,10 @@ class BiasCorrection:
             bias in self._graph.constants and value(bias).shape == value(kernel).shape[:1]
         )
 
+    def mean_operand(self, layer: Node) -> torch.Tensor | None:
+        """The input on which the corrected layer is exact."""
+        return self._means.get(layer)
+
     def biases(self, weight: GraphWeight) -> dict[Node, Node]:
         return {layer: arguments(layer)[2] for layer in weight.layers if layer in self._means}
 
