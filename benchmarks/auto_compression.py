@@ -1,7 +1,7 @@
 """Compares `compression: auto` with single schemes on a real model, on the same held-out samples.
 
     python benchmarks/auto_compression.py sentence-transformers/all-MiniLM-L6-v2
-    python benchmarks/auto_compression.py microsoft/resnet-50 --photos FOLDER [--schemes int4+bias int8]
+    python benchmarks/auto_compression.py microsoft/resnet-50 --photos FOLDER [--schemes int4+bias+rounding]
 
 Texts are sentences of Python's own documentation; images are seeded crops of the photos in FOLDER. The
 stages run in this process, on one thread. Seconds are CPU time, with verification and any second attempt.
@@ -31,7 +31,7 @@ from packhouse_workers.verify.gates import Measured, apply_gates
 from packhouse_workers.verify.stage import verify
 
 # By size, so that the first to pass is the best.
-SCHEMES = "palette4-group16 int4 int4-block16 palette6 palette6-scaled palette6-group16 int8"
+SCHEMES = "palette4-group16 int4 int4-block16 palette6 palette6-scaled palette6-group16 int8 none"
 
 
 def write_samples(work: Path, photos: Path | None, count: int) -> str:

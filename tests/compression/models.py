@@ -131,3 +131,20 @@ class Blocks(nn.Module):
 
 def blocks():
     return Blocks().eval()
+
+
+class Smooth(nn.Module):
+    """For inputs whose neighbours are alike: strided and 1-d convolutions, and a layer that is used twice."""
+
+    def __init__(self):
+        super().__init__()
+        self.picture = nn.Conv2d(8, 32, (3, 5), stride=(2, 1), padding=(1, 2), bias=False)
+        self.line = nn.Conv1d(32, 64, 3, dilation=2)
+        self.twice = nn.Linear(64, 64)
+
+    def forward(self, x):
+        return self.twice(self.twice(self.line(self.picture(x).flatten(2)).transpose(1, 2)))
+
+
+def smooth():
+    return Smooth().eval(), (torch.randn(1, 8, 16, 16),)

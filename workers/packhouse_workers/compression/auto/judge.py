@@ -64,7 +64,7 @@ def _likely_worst_db(comparison: Comparison, count: int, unseen: bool) -> float:
     if not scores:
         return math.inf
     if unseen and len(scores) > 2:
-        # The lowest third shows how the tail falls off. The package learns from these too, which is the margin.
+        # The lowest third shows how the tail falls. The margin is that the package learns from more.
         *lowest, edge = sorted(scores)[: len(scores) // 3 + 1]
         return lowest[0] - (edge - statistics.fmean(lowest)) * math.log(max(count / len(scores), 1))
     deviations = statistics.NormalDist().inv_cdf(_CONFIDENCE ** (1 / max(count, 1)))
