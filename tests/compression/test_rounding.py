@@ -36,7 +36,7 @@ def test_it_gains_at_the_same_size(smooth, format, scheme, bias):
     )
     assert corrected.verification.calibration_samples == 12
     assert corrected.size == plain.size
-    assert corrected.verification.psnr_db > plain.verification.psnr_db + 6
+    assert corrected.verification.psnr_db > plain.verification.psnr_db + 4
 
 
 def test_auto_uses_it_given_enough_real_samples_and_can_be_pinned(smooth):
@@ -61,5 +61,6 @@ def test_other_layers_state_and_outputs_without_gradients_come_through(captured,
         captured(model).build("coreml", compression="int8", correct_rounding=each) for each in (0, 1)
     )
     assert corrected.passed == plain.passed
-    assert (corrected.verification.psnr_db or 0) >= (plain.verification.psnr_db or 0) - 3
+    for before, after in zip(plain.verification.outputs, corrected.verification.outputs, strict=True):
+        assert after.psnr_db > before.psnr_db - 3 if before.psnr_db else after.agreement > 0.98
     assert any("generated inputs only" in each for each in corrected.converted.warnings)

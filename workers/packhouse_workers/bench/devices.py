@@ -57,7 +57,7 @@ class Clock:
         self.device = device
         self._flush = torch.empty(_FLUSH_BYTES // 4, dtype=torch.int32, device=device) if cold else None
         # On one thread, the thread's own time leaves out whatever else ran on the core meanwhile.
-        self._alone = device.type == "cpu" and torch.get_num_threads() == 1
+        self.alone = device.type == "cpu" and torch.get_num_threads() == 1
 
     def wait(self) -> None:
         if self.device.type == "mps":
@@ -73,7 +73,7 @@ class Clock:
                 # Reading as well: a plain fill of this size goes around the cache.
                 self._flush.add_(1)
             self.wait()
-            own = time.thread_time_ns() if self._alone and count == 1 else 0
+            own = time.thread_time_ns() if self.alone and count == 1 else 0
             start = now()
             call()
             if queued:
@@ -90,7 +90,7 @@ class WallClock(Clock):
 
     def __init__(self) -> None:
         super().__init__(torch.device("cpu"))
-        self._alone = False
+        self.alone = False
 
 
 class CudaClock(Clock):

@@ -11,7 +11,9 @@ from packhouse_shared.bench.results import Measurement, Peak
 from packhouse_shared.bench.schedule import Limits, left_out
 from packhouse_workers.bench.session import Session
 
-_RETRIES = 2
+_RETRIES, _MOST_RETRIES = 2, 8
+# How long retries may wait for a quiet core, in all: this share of the timing so far, or at least so long.
+_PATIENCE_SHARE, _LEAST_PATIENCE_SECONDS = 0.25, 15.0
 # A slower case averages over passing noise by itself, and costs too much to repeat.
 _WORTH_RETRYING_SECONDS = 0.25
 _COPIED_ELEMENTS = 2**25
@@ -35,14 +37,18 @@ def worth_retrying(result: Measurement) -> bool:
 def retry_noisy(
     session: Session, cases: Mapping[int, Case], results: dict[int, Measurement], deadline: float = math.inf
 ) -> None:
-    """Noise comes in spells, so a later try often misses it. Changes `results` in place."""
-    for _ in range(_RETRIES):
+    """Noise comes in spells of seconds, so a later try waits for one to end. Changes `results` in place."""
+    spent = sum(result.seconds or 0 for result in results.values())
+    waiting_ends = min(deadline, time.monotonic() + max(_LEAST_PATIENCE_SECONDS, _PATIENCE_SHARE * spent))
+    for attempt in range(_MOST_RETRIES):
         for index, case in cases.items():
-            old = results[index]
-            if worth_retrying(session.review(old)) and time.monotonic() < deadline:
-                new = session.run(case)
+            old, now = session.review(results[index]), time.monotonic()
+            # A case that varies on a quiet core will not get better.
+            is_hopeful = attempt < _RETRIES or (session.was_contended(old) and now < waiting_ends)
+            if worth_retrying(old) and is_hopeful and now < deadline:
+                new = session.run(case, patience=max(waiting_ends - now, 0))
                 if new.median_us and (not new.noisy or new.median_us < (old.median_us or math.inf)):
-                    results[index] = new
+                    results[index] = replace(new, seconds=min(new.seconds or 0, old.seconds or 0))
 
 
 def _case(operator: str, *tensors: TensorSpec) -> Case:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from packhouse_shared.bench.results import MAX_SAMPLES, Measurement, Method
-from packhouse_shared.bench.sampling import CONTENDED, estimate
+from packhouse_shared.bench.sampling import estimate
 from packhouse_workers.bench.devices import Action, Clock
+from packhouse_workers.bench.probe import Probe
 
 # Quick calls are made in bursts of about this long, and a burst's median is one sample.
 _BURST_SECONDS = 2e-4
@@ -26,37 +27,13 @@ class Effort:
     most_seconds: float = 0.03
 
 
-class Probe:
-    """Times a fixed piece of work, which a shared core or a lowered clock slows as it does a call."""
-
-    def __init__(self) -> None:
-        self.best_us = min(self._read() for _ in range(100))
-
-    @staticmethod
-    def _read() -> float:
-        times = []
-        for _ in range(4):
-            start = time.perf_counter_ns()
-            sum(range(500))
-            times.append(time.perf_counter_ns() - start)
-        return sorted(times)[1] / 1e3
-
-    def read(self) -> float:
-        reading = self._read()
-        self.best_us = min(self.best_us, reading)
-        return reading
-
-    def is_quiet(self, reading: float) -> bool:
-        return reading <= CONTENDED * self.best_us
-
-
 class Sampler:
     def __init__(self, clock: Clock, precision: float, effort: Effort) -> None:
         self._clock, self._precision = clock, precision
         # An interval half as wide takes four times the samples.
         longer = max(1, Method.precision / precision) ** 2
         self._effort = replace(effort, most_seconds=effort.most_seconds * longer)
-        self.probe = Probe() if clock.on_host else None
+        self.probe = Probe(may_move=clock.alone) if clock.on_host else None
 
     def measure(self, call: Action, restore: Action | None, first_call_seconds: float) -> Measurement:
         """The caller has made the first call."""

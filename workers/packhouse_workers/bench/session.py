@@ -55,11 +55,14 @@ class Session:
         self._stop()
         self._errors.close()
 
-    def run(self, case: Case, timed: bool = True, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> Measurement:
+    def run(
+        self, case: Case, timed: bool = True, timeout: float = DEFAULT_TIMEOUT_SECONDS, patience: float = 0.0
+    ) -> Measurement:
         if self._child is None or self._child.poll() is not None:
             self._start()
         try:
-            answer = self._ask({"name": case.operator, "args": case.args, "timed": timed}, timeout)
+            request = {"name": case.operator, "args": case.args, "timed": timed, "patience": patience}
+            answer = self._ask(request, timeout + patience)
         except TimeoutError:
             return Measurement(status="failed", reason=f"stopped after {timeout:.3g} s", seconds=timeout)
         except _Lost as error:
@@ -71,8 +74,11 @@ class Session:
 
     def review(self, result: Measurement) -> Measurement:
         """Only a later, quieter moment may show that the core was shared all through a measurement."""
-        result.noisy |= (result.probe_us or 0) > CONTENDED * self._best_probe_us
+        result.noisy |= self.was_contended(result)
         return result
+
+    def was_contended(self, result: Measurement) -> bool:
+        return (result.probe_us or 0) > CONTENDED * self._best_probe_us
 
     def _start(self) -> dict[str, Any]:
         self._stop()

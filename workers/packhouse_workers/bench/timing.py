@@ -45,14 +45,14 @@ class Timer:
         effort = Effort(warm_up_seconds=0.02, most_seconds=0.5) if costly else Effort()
         self.sampler = Sampler(self.clock, method.precision, effort)
 
-    def run(self, name: str, args: str, timed: bool = True) -> Measurement:
-        """Whatever the case does wrong is in the result."""
+    def run(self, name: str, args: str, timed: bool = True, patience: float = 0.0) -> Measurement:
+        """Whatever the case does wrong is in the result. It waits `patience` seconds for a quiet core."""
         start, needed = time.perf_counter(), 0
         try:
             operator, arguments = resolve(name, parse_arguments(args))
             needed = sum(tensor.storage_bytes for tensor in tensors_in(arguments))
             self._require_room(needed, operator, arguments)
-            result = self._run(self.build(operator, arguments), timed)
+            result = self._run(self.build(operator, arguments), timed, patience)
             result.flops = count_flops(str(operator), arguments)
             result.runs_as = str(operator) if str(operator) != name else None
         except _TooLarge as error:
@@ -87,9 +87,11 @@ class Timer:
                 f"too large: its tensors take {_size(needed)}, and there is room for {_size(self._memory)}"
             )
 
-    def _run(self, built: Call, timed: bool) -> Measurement:
+    def _run(self, built: Call, timed: bool, patience: float) -> Measurement:
         restore = built.restorer() if timed else None
         call = built.bound(_compiled(built.operator) if self._method.mode == "compile" else None)
+        if timed and self.sampler.probe:
+            self.sampler.probe.find_quiet(patience)
         start = time.perf_counter()
         outputs = call()
         self.clock.wait()
