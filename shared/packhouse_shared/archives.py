@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-from packhouse_shared.errors import InputError
+from packhouse_shared.errors import InputError, unreadable
 
 MAX_BYTES = 64 * 10**9
 MAX_FILES = 100_000
@@ -35,7 +35,7 @@ def _opened(archive: Path, max_bytes: int, max_files: int) -> Iterator[zipfile.Z
     try:
         file = _IndexGuard(io.FileIO(archive))
     except OSError as error:
-        raise InputError(f"{archive}: {error.strerror}") from None
+        raise unreadable(archive, error) from None
     with file:
         begins_as_zip = file.read(4) == b"PK\x03\x04"
         try:
@@ -70,6 +70,11 @@ def check_expansion(archive: Path) -> None:
     """Judges by the sizes in the index, which are what torch allocates and the most that it inflates."""
     with _opened(archive, MAX_BYTES, MAX_FILES):
         pass
+
+
+def names(archive: Path) -> list[str]:
+    with _opened(archive, MAX_BYTES, MAX_FILES) as opened:
+        return opened.namelist()
 
 
 def _relative(archive: Path, entry: zipfile.ZipInfo) -> PurePosixPath:

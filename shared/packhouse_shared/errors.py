@@ -67,6 +67,10 @@ class CancelledError(PackhouseError):
     """The work was stopped on request."""
 
 
+def unreadable(path: object, error: OSError) -> InputError:
+    return InputError(f"{path}: {(error.strerror or str(error)).lower()}")
+
+
 _KINDS: dict[str, type[PackhouseError]] = {
     kind.__name__: kind
     for kind in (PackhouseError, RefusedError, LimitError, InputError, MachineError, CancelledError)

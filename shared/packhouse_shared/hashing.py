@@ -1,8 +1,14 @@
-"""Content hashes of files and folders."""
+"""Content hashes of files, folders and plain data."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from pathlib import Path
+
+
+def fingerprint(*parts: object) -> str:
+    """The hash of their JSON. Keys keep their order, which has meaning in a config's inputs."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
 def hash_file(path: Path) -> str:

@@ -6,6 +6,7 @@ import time
 from packhouse_shared.dispatch import Dispatcher
 from packhouse_shared.errors import MachineError
 from packhouse_shared.logs import log
+from packhouse_shared.periodic import repeat
 from packhouse_shared.records import jobs, queue
 from packhouse_shared.records.database import Database
 from packhouse_shared.settings.service import ServiceSettings
@@ -16,34 +17,23 @@ _INTERVAL_SECONDS = 1.0
 def start(
     settings: ServiceSettings, database: Database, dispatcher: Dispatcher, stop: threading.Event
 ) -> None:
-    arguments = (settings, database, dispatcher, stop)
-    threading.Thread(target=_run, args=arguments, name="reconciler", daemon=True).start()
-
-
-def _run(
-    settings: ServiceSettings, database: Database, dispatcher: Dispatcher, stop: threading.Event
-) -> None:
     # While the database is away nobody can renew a lease, so live workers get a moment to do so afterwards.
     respite = settings.lease_seconds / 3
     expire_from = time.monotonic() + respite
-    trouble = None
-    while not stop.wait(_INTERVAL_SECONDS):
-        startable = None
+
+    def tick() -> None:
+        nonlocal expire_from
         try:
             if time.monotonic() >= expire_from:
                 recover(settings, database)
             with database.read() as connection:
                 startable = queue.startable(connection, settings.project_job_limit)
-            dispatcher.top_up(startable)
-            trouble = None
-        except MachineError as error:
-            if startable is None:
-                expire_from = time.monotonic() + respite
-            if error.message != trouble:
-                log.warning("can't reconcile", error=error.message)
-            trouble = error.message
-        except Exception:
-            log.exception("can't reconcile")
+        except MachineError:
+            expire_from = time.monotonic() + respite
+            raise
+        dispatcher.top_up(startable)
+
+    repeat("reconcile", tick, _INTERVAL_SECONDS, stop)
 
 
 def recover(settings: ServiceSettings, database: Database, *, no_workers: bool = False) -> None:

@@ -3,7 +3,7 @@
 import codecs
 from pathlib import Path
 
-from packhouse_shared.errors import InputError
+from packhouse_shared.errors import InputError, unreadable
 
 # UTF-32 first: its little-endian mark starts with UTF-16's.
 _BYTE_ORDER_MARKS = {
@@ -32,7 +32,7 @@ def read_text(path: Path, max_bytes: int = 64_000_000) -> str:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
     except OSError as error:
-        raise InputError(f"{path}: {(error.strerror or str(error)).lower()}") from None
+        raise unreadable(path, error) from None
     if len(data) > max_bytes:
         raise InputError(f"{path}: larger than the limit of {max_bytes:,} bytes")
     return decode(data, str(path))

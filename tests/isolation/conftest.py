@@ -6,12 +6,13 @@ import pytest
 from packhouse_shared.settings.worker import WorkerSettings
 from packhouse_workers.execution.children import Children, sandbox_support
 from tests.isolation.running import TASKS, Runner
+from tests.support.cli import python_path
 
 
 @pytest.fixture(scope="module")
 def importable_tasks():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(TASKS))
+        patch.setenv("PYTHONPATH", python_path(TASKS))
         yield
 
 

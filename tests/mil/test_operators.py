@@ -14,6 +14,7 @@ import torch
 from packhouse_workers.mil import Executor
 from packhouse_workers.mil.registry import OPERATORS
 from tests.mil.programs import model
+from tests.support.cli import python_path
 
 # What coremltools' own tests don't run here, with NumPy or a result worked out by hand as the oracle.
 _AGAINST_NUMPY = {
@@ -39,7 +40,7 @@ def test_coremltools_own_tests_pass_and_leave_no_operator_unchecked(tmp_path):
         [sys.executable, "-m", "pytest", *options.split(), *arguments],
         cwd=tmp_path,
         env=os.environ
-        | {"PYTHONPATH": str(Path(__file__).parent), "PYTHONHASHSEED": "0", "PYTEST_ADDOPTS": ""},
+        | {"PYTHONPATH": python_path(Path(__file__).parent), "PYTHONHASHSEED": "0", "PYTEST_ADDOPTS": ""},
         capture_output=True,
         text=True,
         timeout=3600,

@@ -1,6 +1,7 @@
 """Real .pte and .ptl files, with ExecuTorch's and PyTorch's own tools as oracles."""
 
 import importlib
+import os
 import pickle
 import random
 import subprocess
@@ -162,6 +163,20 @@ def test_other_files_are_refused_with_their_real_cause(packages, tmp_path):
         assert words in ops("list", tmp_path / name, expect=2).text
 
 
+def test_a_package_is_told_by_its_content_and_not_its_name(packages, tmp_path):
+    (tmp_path / "download.zip").write_bytes((packages / "zip.ptl").read_bytes())
+    assert ops("list", tmp_path / "download.zip").text == ops("list", packages / "zip.ptl").text
+
+
+def test_a_list_from_a_pipe_is_read_whole():
+    names = [f"aten::op{number:04}" for number in range(1000)]
+    reading, writing = os.pipe()
+    with open(reading) as pipe:
+        with open(writing, "w") as file:
+            file.write("\n".join(names))
+        assert ops("list", f"/dev/fd/{pipe.fileno()}").text.split() == names
+
+
 def damaged(data, generator):
     data = bytearray(data)
     for _ in range(generator.choice([1, 1, 2, 8])):
@@ -190,7 +205,7 @@ def test_damaged_files_get_a_clear_error_in_bounded_memory(packages, tmp_path, n
                 describe(path).model_dump_json()
                 read_needs(path)
             except InputError as error:
-                assert str(error).startswith(str(path))
+                assert str(error).startswith((str(path), path.name))
                 refused += 1
         assert tracemalloc.get_traced_memory()[1] < 20_000_000
     finally:

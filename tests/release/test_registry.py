@@ -50,6 +50,13 @@ def test_of_two_releases_that_race_for_a_version_one_is_published(team):
     assert sorted((each.status, each.published) for each in ended) == [("blocked", False), ("passed", True)]
 
 
+def test_a_list_in_a_request_may_be_as_an_editor_saved_it(team):
+    candidate = {"build": "1", "operators": "\ufeffaten::relu\r\naten::add.Tensor\r\n"} | LITE
+    assert team.release(team.build(), candidate=[candidate], publish=True).published
+    [shipped] = team.http.get("/v1/apps/notes/builds").json()["items"]
+    assert shipped["operators"] == ["aten::add.Tensor", "aten::relu"]
+
+
 def test_promote_and_roll_back_with_a_log(team):
     for version in ("1", "1.10", "2"):
         team.client.register(team.build(version=version))

@@ -1,10 +1,12 @@
 """Backup and restore, across modes, and what happens to a stored file that is damaged."""
 
 import hashlib
+import json
 
 import httpx
 import pytest
 
+from packhouse_shared.config import load_config
 from packhouse_shared.errors import MachineError
 from packhouse_shared.hashing import hash_files
 from tests.support.service import Service, quick_config
@@ -85,3 +87,35 @@ def test_a_damaged_source_is_never_built_and_heals_on_upload(service, tmp_path):
     config = quick_config() | {"source": {"python": "model.py:build"}}
     assert "is damaged" in client.wait(client.submit(config, {"model.py": sha256}).id).error.message
     assert client.wait(client.submit(config, {"model.py": client.upload(file)}).id).status == "succeeded"
+
+
+def damage(service, sha256):
+    file = next((service.folder / "data/blobs").rglob(sha256))
+    file.write_bytes(bytes(file.stat().st_size))
+
+
+@pytest.mark.parametrize("reader", ["a resumed download", "a benchmark"])
+def test_whoever_finds_a_file_damaged_lets_it_be_uploaded_again(service, tmp_path, reader):
+    client, http, file = service.client(), service.http(), tmp_path / "log"
+    file.write_text(f"read by {reader}")
+    damage(service, sha256 := client.upload(file))
+    if reader == "a benchmark":
+        reply = http.post("/v1/benchmarks", json={"files": {"log": sha256}})
+    else:
+        reply = http.get(f"/v1/release-files/{sha256}", headers={"Range": "bytes=3-"})
+    assert reply.status_code == 500 and "is damaged" in reply.text
+    assert http.get(f"/v1/blobs/{client.upload(file)}").text == file.read_text()
+
+
+def test_a_release_with_a_damaged_file_ends_and_the_next_check_builds_it_again(service, tmp_path):
+    client, config = service.client(), quick_config(targets=["executorch"], executorch="list")
+    config["source"]["revision"] = "0" * 40
+    (tmp_path / "model.json").write_text(json.dumps(config))
+    (tmp_path / "release.yaml").write_text("{app: notes, models: [model.json]}")
+    build = client.wait(client.submit_config(load_config(tmp_path / "model.json")).id)
+    damage(service, *build.manifest.packages[0].files.values())
+
+    first = service.run("release", "check", tmp_path / "release.yaml", expect=3).stderr
+    assert "0 of 1 models to build" in first and "is damaged" in first
+    assert [each["status"] for each in service.http().get("/v1/releases").json()["items"]] == ["error"]
+    assert "1 of 1 models to build" in service.run("release", "check", tmp_path / "release.yaml").stderr

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -141,7 +142,9 @@ def test_the_first_token_closes_the_server_for_good(tmp_path):
 
 @pytest.mark.parametrize("victims", ["server", "server and worker", "worker"])
 def test_builds_and_a_waiting_submit_survive_a_kill(tmp_path, hold, victims):
-    with Service(tmp_path, embedded_jobs=1) as service, ThreadPoolExecutor() as pool:
+    service = Service(tmp_path, embedded_jobs=1)
+    service.env["TMPDIR"] = tempfile.mkdtemp(dir=tmp_path)
+    with service, ThreadPoolExecutor() as pool:
         config = write_config(tmp_path, coreml=hold.order)
         waiting = pool.submit(service.run, "submit", config, "--out", tmp_path / "out")
         worker = psutil.Process(hold.wait()[0][2])
@@ -158,6 +161,7 @@ def test_builds_and_a_waiting_submit_survive_a_kill(tmp_path, hold, victims):
         assert (tmp_path / "out/coreml").is_dir()
         assert service.client().wait(queued.id).status == "succeeded"
         assert len(os.listdir(tmp_path / "data/work")) == 1
+    assert os.listdir(service.env["TMPDIR"]) == []
 
 
 def test_sigterm_stops_the_server_and_keeps_the_build(tmp_path, hold):

@@ -1,5 +1,6 @@
 """Builds small models with the real pipeline, from one warm parent that pays for the imports once."""
 
+import tempfile
 import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -76,8 +77,13 @@ def build(warm_children, tmp_path):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_cache(tmp_path_factory):
-    """Keeps tests out of the user's cache."""
+def own_folders(tmp_path_factory):
+    """Keeps tests out of the user's cache, and removes what libraries and killed processes leave."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PACKHOUSE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        yield
+        # Not in pytest's folder, which Postgres's user can't enter, and whose path is too long for a socket.
+        with tempfile.TemporaryDirectory(prefix="packhouse-tests-", ignore_cleanup_errors=True) as folder:
+            Path(folder).chmod(0o755)
+            patch.setenv("TMPDIR", folder)
+            patch.setattr(tempfile, "tempdir", folder)
+            yield

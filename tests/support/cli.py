@@ -5,6 +5,11 @@ import subprocess
 import sys
 
 
+def python_path(folder):
+    """Keeps what is on it, so that a subprocess runs the same packhouse as the tests."""
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
+
 def packhouse(*arguments, cwd=None, env=None, expect=0):
     command = [sys.executable, "-m", "packhouse", *map(str, arguments)]
     result = subprocess.run(

@@ -5,6 +5,7 @@ A config's `metadata` steers it. The key is a job (`capture`, or a target's name
     hold FOLDER     leave a file in FOLDER, then wait until FOLDER/go exists
     raise KIND      raise that kind of error
     miss            miss a gate
+    list            write an operator list beside the package
     child           run the `python` source in a real child process
     sleep SECONDS
 """
@@ -59,7 +60,8 @@ def capture(config, root, folder, context):
 
 
 def package(config, target_name, capture_folder, out, context):
-    passed = _stage(config, target_name, capture_folder, out, context) != "miss"
+    order = _stage(config, target_name, capture_folder, out, context)
+    passed = order != "miss"
     path = f"{'' if passed else 'rejected/'}{target_name}/Model.mlpackage"
     (out / path / "Data").mkdir(parents=True)
     (out / path / "Data/weights #1.bin").write_bytes(
@@ -73,6 +75,10 @@ def package(config, target_name, capture_folder, out, context):
         size_bytes=size_of(out / path),
         verification=Verification(passed=passed, psnr_db=60, level="host", inputs="generated", samples=1),
     )
+    if order == "list":
+        made.operator_list = f"{target_name}/selected_operators.yaml"
+        (out / made.operator_list).write_text("[aten::relu.out]")
+        made.files = {made.operator_list: hash_path(out / made.operator_list)}
     failure = None if passed else Failure(target=target_name, stage="verify", message="missed a gate")
     return TargetResult(package=made, failure=failure)
 

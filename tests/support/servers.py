@@ -231,7 +231,14 @@ class SeaweedFS(Process):
         identity = {"name": "app", "credentials": [login], "actions": ["Admin", "Read", "Write", "List"]}
         (data / "s3.json").write_text(json.dumps({"identities": [identity]}))
         command = [
-            *(find("weed"), "server", f"-dir={data}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
+            *(
+                find("weed"),
+                f"-logdir={data}",
+                "server",
+                f"-dir={data}",
+                "-ip=127.0.0.1",
+                "-ip.bind=127.0.0.1",
+            ),
             *(f"-{part}.port={free_port()}" for part in ("master", "volume", "filer")),
             *(
                 "-s3",

@@ -11,12 +11,12 @@ import httpx
 import pytest
 
 from packhouse.client import Client
-from tests.support.cli import packhouse
+from tests.support.cli import packhouse, python_path
 from tests.support.servers import Process, Servers, free_port
 
 QUICK_PIPELINE = {
     "PACKHOUSE_PIPELINE": "tests.support.quick_pipeline",
-    "PYTHONPATH": str(Path(__file__).resolve().parents[2]),
+    "PYTHONPATH": python_path(Path(__file__).resolve().parents[2]),
 }
 MODES = ("embedded", "fleet")
 

@@ -5,10 +5,29 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from packhouse.api import problems
+from packhouse.api import (
+    apps,
+    benchmarks,
+    blobs,
+    builds,
+    delivery,
+    health,
+    models,
+    problems,
+    releases,
+    runners,
+    streams,
+    triggers,
+    webhooks,
+)
 from packhouse.api.limits import Limits
-from packhouse.api.routers import routers
 from packhouse.api.service import Service
+from packhouse.web import pages
+
+_ROUTES = (
+    blobs, builds, streams, apps, benchmarks, runners, models, releases, delivery, webhooks, triggers, health,
+    pages,
+)  # fmt: skip
 
 
 class _Api(FastAPI):
@@ -26,6 +45,6 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     app.add_middleware(Limits, max_bytes=service.settings.max_body_size)
     problems.install(app)
-    for router in routers():
-        app.include_router(router)
+    for group in _ROUTES:
+        app.include_router(group.router)
     return app

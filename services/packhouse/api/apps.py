@@ -12,23 +12,19 @@ from packhouse.api.auth import Reader, Releaser
 from packhouse.api.blobs import DOWNLOAD, DOWNLOAD_HEADERS
 from packhouse.api.builds import Limit, own_build
 from packhouse.api.service import Service, TheService
+from packhouse.release.server.gathering import pin_build
 from packhouse_shared.config.schema import Name
-from packhouse_shared.errors import InputError
-from packhouse_shared.manifest import Package
 from packhouse_shared.operators import rest, why
 from packhouse_shared.operators.app import app_files
 from packhouse_shared.operators.check import check_all
 from packhouse_shared.operators.graph import builtin_graph
 from packhouse_shared.operators.junit import junit_report
-from packhouse_shared.operators.lists import OperatorList
-from packhouse_shared.operators.manifests import recorded_needs
 from packhouse_shared.operators.names import qualified
 from packhouse_shared.operators.needs import Needs
 from packhouse_shared.operators.reading import parse_list
 from packhouse_shared.records import apps
 from packhouse_shared.records.access import Caller
 from packhouse_shared.rest import Artifact, Page
-from packhouse_shared.store import Key
 from packhouse_shared.text import decode
 
 router = APIRouter(prefix="/v1/apps", tags=["apps"])
@@ -51,16 +47,8 @@ def package_needs(service: Service, caller: Caller, given: rest.Packages) -> lis
         return [Needs(**vars(package)) for package in given.packages]
     with service.database.read() as connection:
         build = own_build(connection, caller, given.build_id)
-    if build.status != "succeeded" or not build.manifest:
-        raise InputError(f"the build's status is {build.status}; only one that succeeded can ship")
-
-    def listed(package: Package) -> OperatorList | None:
-        if package.format != "executorch" or not package.operator_list:
-            return None
-        data = b"".join(service.store.read(Key(caller.project, package.files[package.operator_list])))
-        return parse_list(decode(data, package.operator_list), package.operator_list)
-
-    return [recorded_needs(build.manifest, package, listed(package)) for package in build.manifest.packages]
+        pinned = pin_build(connection, service.database, service.store, build)
+    return [package.requirements() for package in pinned.packages]
 
 
 @router.post(

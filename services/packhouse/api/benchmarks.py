@@ -2,18 +2,19 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, HTTPException, Path, Query, Response
+from fastapi import APIRouter, HTTPException, Path, Query, Response
 from sqlalchemy import Connection, Row
 
 from packhouse.api.auth import Builder, Reader
-from packhouse.api.builds import Limit, own_build
+from packhouse.api.builds import IdCursor, IdempotencyKey, Limit, own_build
 from packhouse.api.service import Service, TheService
 from packhouse_shared import rest
 from packhouse_shared.bench.files import parse_cases
 from packhouse_shared.bench.rest import Benchmark, BenchmarkRequest
 from packhouse_shared.bench.results import PackageResult, Run
 from packhouse_shared.errors import InputError
-from packhouse_shared.records import benchmarks, blobs, builds, queue, runners
+from packhouse_shared.hashing import fingerprint
+from packhouse_shared.records import benchmarks, blobs, runners
 from packhouse_shared.records.access import Caller
 from packhouse_shared.store import Key
 from packhouse_shared.text import decode
@@ -43,7 +44,8 @@ def _texts(service: Service, caller: Caller, request: BenchmarkRequest) -> dict[
     if total > MAX_LOG_BYTES:
         raise HTTPException(413, f"the logs are over the limit of {MAX_LOG_BYTES:,} bytes")
     uploaded = {
-        name: b"".join(service.store.read(Key(caller.project, sha))) for name, sha in request.files.items()
+        name: b"".join(blobs.read(service.database, service.store, Key(caller.project, sha)))
+        for name, sha in request.files.items()
     }
     typed = {name: text.encode() for name, text in request.logs.items()}
     return {name: decode(data, name) for name, data in (uploaded | typed).items()}
@@ -69,9 +71,9 @@ def create_benchmark(
     response: Response,
     caller: Builder,
     service: TheService,
-    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> Benchmark:
-    work, identity = _work(service, caller, request), queue.fingerprint(request.model_dump(mode="json"))
+    work, identity = _work(service, caller, request), fingerprint(request.model_dump(mode="json"))
     with service.database.write() as connection:
         benchmark_id, new = benchmarks.create(
             connection,
@@ -94,7 +96,7 @@ def list_benchmarks(
     status: rest.Status | None = None,
     build_id: str | None = None,
     limit: Limit = 50,
-    cursor: Annotated[str | None, Query(pattern=builds.ID_PATTERN)] = None,
+    cursor: IdCursor = None,
 ) -> rest.Page[Benchmark]:
     """Newest first."""
     with service.database.read() as connection:

@@ -14,7 +14,7 @@ from packhouse.api.limits import limited
 from packhouse.api.service import Service, TheService
 from packhouse_shared import rest
 from packhouse_shared.records import blobs
-from packhouse_shared.store import DamagedError, Key, Upload
+from packhouse_shared.store import Key, Upload
 from packhouse_shared.store.base import CHUNK_BYTES
 
 router = APIRouter(prefix="/v1/blobs", tags=["blobs"])
@@ -27,30 +27,28 @@ DOWNLOAD_HEADERS = {"Content-Disposition": "attachment", "X-Content-Type-Options
 
 
 def read_blob(service: Service, key: Key, size: int) -> Iterator[bytes]:
-    try:
-        for chunk in service.store.read(key):
-            size -= len(chunk)
-            if size < 0:
-                raise DamagedError(f"the stored file {key.sha256} is damaged")
-            yield chunk
-    except DamagedError:
-        # So that no later build reuses it, and the next one that has its content stores it again.
-        with service.database.write() as connection:
-            blobs.disown(connection, key)
-        raise
+    return blobs.read(service.database, service.store, key, size)
 
 
-def download(service: Service, key: Key, size: int) -> Response:
+def download(service: Service, key: Key, size: int, start: int = 0) -> Response:
     with service.database.read() as connection:
         doubted = blobs.size(connection, key) is None
     if doubted:
         # Damage shows only at the end, when all that is left to do is hang up. This time say why.
         deque(service.store.read(key), maxlen=0)
-    chunks = read_blob(service, key, size)
+    chunks = _from(read_blob(service, key, size), start)
     # Read before the status is sent, so that a store that is down gives a 503.
-    first = next(chunks)
-    headers = DOWNLOAD_HEADERS | {"Content-Length": str(size), "ETag": f'"{key.sha256}"'}
+    first = next(chunks, b"")
+    headers = DOWNLOAD_HEADERS | {"Content-Length": str(size - start), "ETag": f'"{key.sha256}"'}
     return StreamingResponse(itertools.chain([first], chunks), 200, headers, "application/octet-stream")
+
+
+def _from(chunks: Iterator[bytes], start: int) -> Iterator[bytes]:
+    """The store still reads the whole file, as that is how it checks the hash."""
+    for chunk in chunks:
+        if start < len(chunk):
+            yield chunk[start:]
+        start = max(0, start - len(chunk))
 
 
 def _found(size: int | None) -> int:

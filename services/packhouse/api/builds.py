@@ -25,6 +25,8 @@ router = APIRouter(prefix="/v1/builds", tags=["builds"])
 
 BuildId = Annotated[str, Path(max_length=64)]
 Limit = Annotated[int, Query(ge=1, le=500)]
+IdCursor = Annotated[str | None, Query(pattern=builds.ID_PATTERN)]
+IdempotencyKey = Annotated[str | None, Header(max_length=255)]
 
 
 def own_build(connection: Connection, caller: Caller, build_id: str) -> rest.Build:
@@ -51,7 +53,7 @@ async def submit_build(
     request: Request,
     caller: Builder,
     service: TheService,
-    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """A source that can run code also needs the `run-code` scope, and the top priority needs `release`."""
     # As in a config file, `1.10` means the text as typed.
@@ -83,7 +85,7 @@ def list_builds(
     status: rest.Status | None = None,
     name: str | None = None,
     limit: Limit = 50,
-    cursor: Annotated[str | None, Query(pattern=builds.ID_PATTERN)] = None,
+    cursor: IdCursor = None,
 ) -> rest.Page[rest.BuildSummary]:
     """Newest first."""
     with service.database.read() as connection:

@@ -59,14 +59,15 @@ class Gate:
                 self._rate.spend(_OPERATOR.id)
             return _OPERATOR
         caller = self._find(access.hash_token(secret)) if secret else None
-        self._rate.spend(caller.id if caller else f"from {request.client and request.client.host}")
         if caller is None:
+            self.throttle(request)
             reason = "the token is unknown, expired or revoked" if secret else "a bearer token is needed"
             raise HTTPException(401, reason, {"WWW-Authenticate": "Bearer"})
+        self._rate.spend(caller.id)
         return caller
 
     def throttle(self, request: Request) -> None:
-        """For a route that takes no token."""
+        """For a request that has no good token."""
         self._rate.spend(f"from {request.client and request.client.host}")
 
     def _find(self, token_hash: str) -> Caller | None:

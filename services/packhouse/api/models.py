@@ -42,7 +42,8 @@ def register_version(
 ) -> rest.Version:
     """A version never changes: other files under the same name and version get a 409."""
     with service.database.read() as connection:
-        pinned = pin_build(connection, service.store, own_build(connection, caller, new.build_id))
+        build = own_build(connection, caller, new.build_id)
+        pinned = pin_build(connection, service.database, service.store, build)
     try:
         with service.database.write() as connection:
             model = StoredModel(connection, caller.project, pinned.name)

@@ -2,12 +2,12 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, HTTPException, Path, Query, Response
+from fastapi import APIRouter, HTTPException, Path, Response
 
 from packhouse.api.auth import Builder, Reader, require
 from packhouse.api.background import decider
 from packhouse.api.blobs import Hash
-from packhouse.api.builds import Limit
+from packhouse.api.builds import IdCursor, IdempotencyKey, Limit
 from packhouse.api.ranges import RESUMABLE, RangeHeader, resumable
 from packhouse.api.service import Service, TheService
 from packhouse.release.plan import PlacedBuild
@@ -23,8 +23,6 @@ from packhouse_shared.store import Key
 router = APIRouter(prefix="/v1", tags=["releases"])
 
 Id = Annotated[str, Path(max_length=64)]
-IdCursor = Annotated[str | None, Query(pattern="^[0-9a-f]{24}$")]
-IdempotencyKey = Annotated[str | None, Header(max_length=255)]
 
 
 def check_lists(request: rest.ReleaseRequest) -> None:

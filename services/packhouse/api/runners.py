@@ -2,11 +2,12 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, HTTPException, Path, Response
+from fastapi import APIRouter, Depends, HTTPException, Response
 
 from packhouse.api import auth
 from packhouse.api.benchmarks import HashQuery
 from packhouse.api.blobs import DOWNLOAD, download
+from packhouse.api.releases import Id
 from packhouse.api.service import TheService
 from packhouse_shared import rest
 from packhouse_shared.bench.rest import Assignment, Introduction, Receipt, Report, Runner
@@ -17,9 +18,7 @@ from packhouse_shared.store import Key
 router = APIRouter(prefix="/v1/runners", tags=["runners"])
 
 
-def _heard_from(
-    runner_id: Annotated[str, Path(max_length=64)], caller: auth.Runner, service: TheService
-) -> Runner:
+def _heard_from(runner_id: Id, caller: auth.Runner, service: TheService) -> Runner:
     with service.database.write() as connection:
         runner = runners.touch(connection, caller, runner_id, service.settings.lease_seconds)
     if runner is None:

@@ -8,12 +8,13 @@ from standardwebhooks.webhooks import Webhook as Signer
 from standardwebhooks.webhooks import WebhookVerificationError
 
 from packhouse.api.auth import Releaser
-from packhouse.api.releases import Id, IdempotencyKey, check_lists, start_release
+from packhouse.api.builds import IdempotencyKey
+from packhouse.api.releases import Id, check_lists, start_release
 from packhouse.api.service import TheService
 from packhouse_shared.errors import InputError
+from packhouse_shared.hashing import fingerprint
 from packhouse_shared.records import releases
 from packhouse_shared.records.database import Record
-from packhouse_shared.records.queue import fingerprint
 from packhouse_shared.release.rest import ReleaseRequest, ReleaseSummary
 from packhouse_shared.release.webhooks import CreatedTrigger, Trigger, TriggerCall
 from packhouse_shared.rest import Page

@@ -7,8 +7,8 @@ from fastapi import APIRouter, HTTPException
 from sqlalchemy import Connection
 
 from packhouse.api.auth import Admin
-from packhouse.api.builds import Limit
-from packhouse.api.releases import Id, IdCursor, IdempotencyKey
+from packhouse.api.builds import IdCursor, IdempotencyKey, Limit
+from packhouse.api.releases import Id
 from packhouse.api.service import Service, TheService
 from packhouse_shared.records import outbox
 from packhouse_shared.records.access import Caller

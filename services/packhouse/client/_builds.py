@@ -1,6 +1,5 @@
 """Builds, from submission to download."""
 
-import secrets
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -35,8 +34,7 @@ class Client(Files):
     ) -> rest.Build:
         """`files` gives the hash of each uploaded file, by the path that the config uses."""
         body = {"config": config, "files": dict(files or {}), "priority": priority}
-        headers = {"Idempotency-Key": secrets.token_hex(16)}
-        return self.call(rest.Build, "POST", "/v1/builds", json=body, headers=headers)
+        return self.create(rest.Build, "/v1/builds", body)
 
     def submit_config(
         self, loaded: LoadedConfig, priority: rest.Priority = rest.Priority.NORMAL
@@ -56,13 +54,9 @@ class Client(Files):
 
     def builds(self, status: str | None = None, name: str | None = None) -> Iterator[rest.BuildSummary]:
         """Newest first."""
-        query = {key: value for key, value in {"status": status, "name": name}.items() if value}
-        while True:
-            page = self.call(rest.Page[rest.BuildSummary], "GET", "/v1/builds", params=query)
-            yield from page.items
-            if page.next_cursor is None:
-                return
-            query["cursor"] = page.next_cursor
+        return self.pages(
+            rest.Page[rest.BuildSummary], "/v1/builds", status=status or None, name=name or None
+        )
 
     def cancel(self, build_id: str) -> rest.Build:
         return self.call(rest.Build, "POST", f"{_address(build_id)}/cancel")
@@ -71,9 +65,8 @@ class Client(Files):
         return self.call(rest.Page[rest.Job], "GET", f"{_address(build_id)}/jobs").items
 
     def logs(self, build_id: str, after: int = 0) -> list[str]:
-        return self.request("GET", f"{_address(build_id)}/logs", params={"after": after}).text.split("\n")[
-            :-1
-        ]
+        text = self.request("GET", f"{_address(build_id)}/logs", params={"after": after}).text
+        return text.split("\n")[:-1]
 
     def artifacts(self, build_id: str) -> list[rest.Artifact]:
         return self.call(rest.Page[rest.Artifact], "GET", f"{_address(build_id)}/artifacts").items

@@ -7,7 +7,7 @@ from pathlib import Path
 import httpx
 
 from packhouse.client._session import RequestError, Session, connect
-from packhouse_shared.errors import InputError, MachineError
+from packhouse_shared.errors import MachineError, unreadable
 from packhouse_shared.hashing import hash_file
 
 
@@ -17,7 +17,7 @@ class Files(Session):
         try:
             sha256 = hash_file(file)
         except OSError as error:
-            raise InputError(f"{file}: {error.strerror}") from None
+            raise unreadable(file, error) from None
 
         def send() -> None:
             with (

@@ -1,5 +1,6 @@
 """Requests that outlast a restart of the server, and fail with the project's own errors."""
 
+import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from packhouse_shared.errors import InputError, MachineError
-from packhouse_shared.rest import Problem
+from packhouse_shared.rest import Page, Problem
 from packhouse_shared.settings.client import ClientSettings
 
 Result = TypeVar("Result")
@@ -87,6 +88,21 @@ class Session:
             return reply.model_validate_json(self.request(method, path, **options).content)
         except ValidationError:
             raise MachineError(f"{self.url} does not answer as this release of packhouse does") from None
+
+    def create(self, reply: type[Model], path: str, body: BaseModel | dict[str, Any]) -> Model:
+        """Makes one thing, however often the request is repeated."""
+        data = body.model_dump(mode="json", exclude_none=True) if isinstance(body, BaseModel) else body
+        return self.call(reply, "POST", path, json=data, headers={"Idempotency-Key": secrets.token_hex(16)})
+
+    def pages(self, page: type[Page[Model]], path: str, **query: Any) -> Iterator[Model]:
+        """Every item. What is None is left out of the query."""
+        query = {key: value for key, value in query.items() if value is not None}
+        while True:
+            found = self.call(page, "GET", path, params=query)
+            yield from found.items
+            if found.next_cursor is None:
+                return
+            query["cursor"] = found.next_cursor
 
     @contextmanager
     def stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:

@@ -1,7 +1,6 @@
 """Clients for benchmarks: one for those who ask for them, and one for the runners that do them."""
 
 import json
-import secrets
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -39,9 +38,9 @@ class BenchmarkClient(Files):
         return self._create(options, build_id=build_id)
 
     def _create(self, options: BenchmarkConfig, **source: object) -> Benchmark:
-        body = {"options": options.model_dump(mode="json"), **source}
-        once = {"Idempotency-Key": secrets.token_hex(16)}
-        return self.call(Benchmark, "POST", "/v1/benchmarks", json=body, headers=once)
+        return self.create(
+            Benchmark, "/v1/benchmarks", {"options": options.model_dump(mode="json"), **source}
+        )
 
     def benchmarks(self, build_id: str | None = None, limit: int = 50) -> list[Benchmark]:
         query = {"limit": limit} | ({"build_id": build_id} if build_id else {})

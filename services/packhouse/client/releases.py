@@ -1,19 +1,13 @@
 """A client for the registry and for releases."""
 
-import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
 from urllib.parse import quote
-
-from pydantic import BaseModel
 
 from packhouse.client._builds import Client
 from packhouse_shared.release import rest
-from packhouse_shared.rest import Blob, Page
-
-Model = TypeVar("Model", bound=BaseModel)
+from packhouse_shared.rest import Blob
 
 _POLL_SECONDS = 0.3
 
@@ -23,22 +17,6 @@ def address(*parts: str) -> str:
 
 
 class ReleaseClient(Client):
-    def create(self, reply: type[Model], path: str, body: BaseModel) -> Model:
-        """Makes one thing, however often the request is repeated."""
-        once = {"Idempotency-Key": secrets.token_hex(16)}
-        return self.call(
-            reply, "POST", path, json=body.model_dump(mode="json", exclude_none=True), headers=once
-        )
-
-    def pages(self, page: type[Page[Model]], path: str, **query: Any) -> Iterator[Model]:
-        query = {key: value for key, value in query.items() if value is not None}
-        while True:
-            found = self.call(page, "GET", path, params=query)
-            yield from found.items
-            if found.next_cursor is None:
-                return
-            query["cursor"] = found.next_cursor
-
     def register(self, build_id: str) -> rest.Version:
         return self.call(rest.Version, "POST", address("models"), json={"build_id": build_id})
 

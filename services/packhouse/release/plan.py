@@ -11,6 +11,7 @@ from packhouse_shared.operators.reading import parse_list
 from packhouse_shared.release.pinned import Lock, PinnedModel, PinnedPackage
 from packhouse_shared.release.policy import PLATFORMS, ModelChecks, Platform, PlatformName
 from packhouse_shared.release.rest import RequestedBuild
+from packhouse_shared.text import decode
 
 _PREFERRED = ("coreml", "executorch", "lite")
 
@@ -23,7 +24,8 @@ class PlacedBuild:
 
     @classmethod
     def of(cls, given: RequestedBuild) -> "PlacedBuild":
-        linked = None if given.operators is None else parse_list(given.operators, f"build {given.build}")
+        name, text = f"build {given.build}", given.operators
+        linked = None if text is None else parse_list(decode(text.encode(), name), name)
         build = given.app_build(given.build, linked)
         return cls(build, given.platform or platform_of(build), given.from_release)
 

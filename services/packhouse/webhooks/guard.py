@@ -15,6 +15,7 @@ _NAT64 = IPv6Network("64:ff9b::/96")
 _IPV6_UNICAST = IPv6Network("2000::/3")
 # Older releases of Python take parts of the first for public. The second is a cloud's own host service.
 _NOT_PUBLIC = (IPv4Network("192.0.0.0/24"), IPv4Network("168.63.129.16/32"))
+_MOST_ADDRESSES = 4
 
 
 class RefusedDestination(OSError):
@@ -55,9 +56,7 @@ class Guard:
     def connect(self, host: str, port: int, timeout: float) -> socket.socket:
         # The message names no address, as whoever made the webhook may not know the private network.
         refusal = RefusedDestination(f"{host} is not a public address, nor in PACKHOUSE_WEBHOOK_NETWORKS")
-        addresses = [address for address in dict.fromkeys(self.resolve(host, port)) if self.permits(address)][
-            :4
-        ]
+        addresses = list(filter(self.permits, dict.fromkeys(self.resolve(host, port))))[:_MOST_ADDRESSES]
         failure: OSError = refusal
         for address in addresses:
             try:

@@ -2,18 +2,16 @@
 
 import json
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from typing import Any
 
 from packhouse_shared.errors import InputError
 from packhouse_shared.operators.lists import OperatorList
 from packhouse_shared.operators.names import IDENTIFIER, KERNEL_KEY, KERNEL_TAG, OPERATOR, check_names
 from packhouse_shared.operators.versions import ios_release, release
-
-Format = Literal["coreml", "executorch", "lite"]
+from packhouse_shared.readers.sniffing import Format as Format
 
 # A .ptl that packhouse made keeps its `Trace` as JSON in an extra file of this name.
 TRACE_KEY = "packhouse_trace"
-TRACED_BACKENDS = ("CPU", "QuantizedCPU", "SparseCPU")
 
 
 @dataclass(frozen=True)

@@ -8,22 +8,22 @@ from pathlib import Path
 from packhouse_shared.errors import InputError
 from packhouse_shared.operators.lists import OperatorList
 from packhouse_shared.operators.needs import TRACE_KEY, Format, Needs, Trace
+from packhouse_shared.readers.sniffing import COREML_SUFFIXES, sniff
 
 # Readers are imported as they are wanted: for one file, start-up is most of the time.
 
 SELECTED = "selected_operators.yaml"
 
-_COREML_SUFFIXES = (".mlpackage", ".mlmodelc", ".mlmodel", ".mil")
 # Core ML's specification versions, which ExecuTorch's backend records.
 _COREML_TARGETS = {b"6": "ios15", b"7": "ios16", b"8": "ios17", b"9": "ios18", b"10": "ios26"}
 
 
 def read_needs(path: Path) -> list[Needs]:
     """One entry for each package, each model of a model config, and each runtime that a list serves."""
-    if path.is_dir() and path.suffix.lower() not in _COREML_SUFFIXES:
+    if path.is_dir() and path.suffix.lower() not in COREML_SUFFIXES:
         path = next((path / name for name in ("manifest.json", SELECTED) if (path / name).is_file()), path)
-    if _package_format(path):
-        return [read_package(path)]
+    if package_format := sniff(path):
+        return [_READERS[package_format](path)]
     from packhouse_shared.operators.reading import MAX_LIST_BYTES, parse_lists
     from packhouse_shared.text import read_text
 
@@ -44,10 +44,10 @@ def read_needs(path: Path) -> list[Needs]:
 
 
 def read_package(path: Path) -> Needs:
-    package_format = _package_format(path)
+    package_format = sniff(path)
     if package_format is None:
         raise InputError(f"{path}: not a .pte, a .ptl or a Core ML package")
-    return {"executorch": _pte, "lite": _ptl, "coreml": _coreml}[package_format](path)
+    return _READERS[package_format](path)
 
 
 def with_hash(needs: Needs, path: Path) -> Needs:
@@ -58,23 +58,6 @@ def with_hash(needs: Needs, path: Path) -> Needs:
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False))
     return replace(needs, md5=digest.hexdigest())
-
-
-def _package_format(path: Path) -> Format | None:
-    suffix = path.suffix.lower()
-    if path.is_dir() or suffix in _COREML_SUFFIXES:
-        return "coreml"
-    try:
-        with path.open("rb") as file:
-            head = file.read(8)
-    except OSError as error:
-        raise InputError(f"{path}: {(error.strerror or str(error)).lower()}") from None
-    if head.startswith(b"PK\x03\x04"):
-        return "coreml" if suffix == ".zip" else "lite"
-    if b"\0" in head[:4] and head[4:6] in (b"ET", b"BP", b"FT", b"PT"):
-        return "lite" if head[4:6] == b"PT" else "executorch"
-    by_suffix: dict[str, Format] = {".pte": "executorch", ".bpte": "executorch", ".ptl": "lite"}
-    return by_suffix.get(suffix)
 
 
 def _by_runtime(listed: OperatorList) -> list[tuple[Format, OperatorList]]:
@@ -154,6 +137,9 @@ def _coreml(path: Path) -> Needs:
             ),
             min_os=f"ios{max(each.opset for each in functions)}",
         )
+
+
+_READERS = {"executorch": _pte, "lite": _ptl, "coreml": _coreml}
 
 
 @contextmanager

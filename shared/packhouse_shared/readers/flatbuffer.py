@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from packhouse_shared.errors import InputError
+from packhouse_shared.errors import InputError, unreadable
 
 # Tables may share children, so a small file can describe a huge tree. A sound file costs less than its size.
 _MAX_WORK = 10_000_000
@@ -28,7 +28,7 @@ def mapped(path: Path, kind: str) -> Iterator[Bytes]:
         with path.open("rb") as file:
             data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     except OSError as error:
-        raise InputError(f"{path}: {(error.strerror or str(error)).lower()}") from None
+        raise unreadable(path, error) from None
     except ValueError:
         raise InputError(f"{path}: the file is empty") from None
     with data:

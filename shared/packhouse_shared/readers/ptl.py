@@ -7,8 +7,6 @@ from packhouse_shared.readers.description import DescribedTensor, Description
 from packhouse_shared.readers.ptl_module import Function, Module, read_ptl
 from packhouse_shared.readers.stored_interface import parse_interface
 
-__all__ = ["PtlDescription", "describe_ptl", "read_ptl"]
-
 
 class PtlDescription(Description):
     methods: list[str]

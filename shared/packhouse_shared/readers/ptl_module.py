@@ -136,7 +136,7 @@ class _Archive:
 
     def read(self) -> Module:
         if "bytecode.pkl" not in self._records:
-            raise InputError(f"{self._path}: {self._what_else()}")
+            raise InputError(f"{self._path}: it has no bytecode.pkl, so it is not a PyTorch Mobile file")
         bytecode = self._record("bytecode.pkl")
         self._budget = Budget(len(bytecode))
         entries = self._tuple(inert_pickle.load(bytecode, "bytecode.pkl"))
@@ -162,15 +162,6 @@ class _Archive:
         for data in (bytecode, *pickles):
             module.add_types(b".".join(found.groups()).decode() for found in _PICKLED_CLASS.finditer(data))
         return module
-
-    def _what_else(self) -> str:
-        if "constants.pkl" in self._records:
-            return "this is TorchScript without mobile bytecode; build it with a `lite` target"
-        if "data.pkl" in self._records:
-            return "this is a checkpoint from torch.save, not a mobile package"
-        if "archive_format" in self._records:
-            return "this is a torch.export archive, not a mobile package; build it first"
-        return "this zip archive has no bytecode.pkl, so it is not a PyTorch Mobile file"
 
     def _operator_version(self) -> int:
         name = next((name for name in (".data/version", "version") if name in self._records), None)

@@ -13,6 +13,7 @@ from packhouse_shared.operators.lists import OperatorList
 from packhouse_shared.operators.needs import Needs
 from packhouse_shared.operators.reading import parse_list
 from packhouse_shared.operators.writing import list_text
+from packhouse_shared.records import paging
 from packhouse_shared.records.database import NOW, upsert
 from packhouse_shared.records.tables import app_builds, app_models, apps
 from packhouse_shared.rest import Page
@@ -27,12 +28,10 @@ def create(connection: Connection, project: str, name: str) -> bool:
 
 
 def page(connection: Connection, project: str, limit: int, cursor: str | None) -> Page[rest.AppSummary]:
-    query = select(apps.c.name, apps.c.created_at).where(
-        apps.c.project == project, apps.c.name > (cursor or "")
+    query = select(apps.c.name, apps.c.created_at).filter_by(project=project)
+    return paging.page(
+        connection, query, apps.c.name, limit, cursor, rest.AppSummary.model_validate, ascending=True
     )
-    rows = connection.execute(query.order_by(apps.c.name).limit(limit + 1)).all()
-    items = [rest.AppSummary(**row._mapping) for row in rows[:limit]]
-    return Page(items=items, next_cursor=items[-1].name if len(rows) > limit else None)
 
 
 def find(connection: Connection, project: str, name: str, *, lock: bool = False) -> "StoredApp | None":
@@ -91,7 +90,8 @@ class StoredApp:
     def relink(self, *, prune: bool) -> rest.Change:
         earlier = self.linked()
         linked = app.settle(app.select(self.needs()), None if prune else earlier)
-        self.connection.execute(update(apps).where(self._own(apps)).values(linked=linked.to_json()))
+        change = update(apps).where(self._own(apps)).values(linked=linked.to_json())
+        self.row = self.connection.execute(change.returning(apps)).one()
         return rest.Change(
             rebuild=linked != earlier, added=earlier.additions(linked), removed=linked.additions(earlier)
         )

@@ -1,7 +1,5 @@
 """Creating benchmarks, and reading what became of them."""
 
-import secrets
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +17,7 @@ from packhouse_shared.events import Event
 from packhouse_shared.manifest import Manifest
 from packhouse_shared.records import blobs, journal
 from packhouse_shared.records.database import NOW, upsert
+from packhouse_shared.records.ids import new_id
 from packhouse_shared.records.tables import benchmark_items as items
 from packhouse_shared.records.tables import benchmarks, builds, files
 from packhouse_shared.rest import ACTIVE
@@ -39,7 +38,7 @@ def create(
     fingerprint: str | None = None,
 ) -> tuple[str, bool]:
     """The benchmark's id, and whether it is new."""
-    benchmark_id = f"{time.time_ns() // 1000:014x}{secrets.token_hex(5)}"
+    benchmark_id = new_id()
     new = upsert(connection, benchmarks).values(
         id=benchmark_id,
         project=project,

@@ -4,15 +4,15 @@ A blob's row is written before its object and removed after it, so the rows cove
 """
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from sqlalchemy import Connection, Insert, bindparam, insert, select, update
 
 from packhouse_shared.errors import MachineError
-from packhouse_shared.records.database import NOW, upsert
+from packhouse_shared.records.database import NOW, Database, upsert
 from packhouse_shared.records.tables import blobs, files
-from packhouse_shared.store import Key
+from packhouse_shared.store import DamagedError, Key, Store
 
 SUBMITTED = -1
 CAPTURE = 0
@@ -73,9 +73,28 @@ def confirm(connection: Connection, key: Key, size: int) -> None:
         raise MachineError("the upload outlasted the grace period and was collected; send it again")
 
 
-def disown(connection: Connection, key: Key) -> None:
-    """For a blob that the store lost or damaged: whoever has the content next uploads it again."""
-    connection.execute(_TOUCH, {**_this(key), "stored": False}).close()
+def read(database: Database, store: Store, key: Key, size: int | None = None) -> Iterator[bytes]:
+    """A blob that proves lost or damaged is disowned: nothing reuses it, and it can be stored again."""
+    try:
+        for chunk in store.read(key):
+            # A reader that was promised `size` bytes would take that many for the whole.
+            if size is not None and (size := size - len(chunk)) < 0:
+                raise DamagedError(f"the stored file {key.sha256} is damaged")
+            yield chunk
+    except DamagedError:
+        with database.write() as connection:
+            connection.execute(_TOUCH, {**_this(key), "stored": False}).close()
+        raise
+
+
+def intact(connection: Connection, build_id: str) -> bool:
+    """Whether every file that the build's targets made is still stored."""
+    lost = (
+        select(files.c.path)
+        .join(blobs)
+        .where(files.c.build_id == build_id, files.c.job > CAPTURE, ~blobs.c.stored)
+    )
+    return connection.scalar(lost.limit(1)) is None
 
 
 def hold(connection: Connection, project: str, hashes: Iterable[str]) -> set[str]:

@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Sequence
+from operator import itemgetter
 
 from sqlalchemy import Connection, func, select
 from sqlalchemy.sql import operators
 
 from packhouse_shared import rest
 from packhouse_shared.bench.rest import Benchmark
+from packhouse_shared.records import paging
+from packhouse_shared.records.builds import SUMMARY
 from packhouse_shared.records.database import NOW, Record
 from packhouse_shared.records.tables import benchmarks, builds, jobs
 
-_SUMMARY = [builds.c[name] for name in rest.BuildSummary.model_fields]
 # Ids start with their time, so shorter words would match them all.
 _SHORTEST_ID = 7
 # How far back a model's versions are looked for.
@@ -20,7 +22,7 @@ _RECENT_BUILDS = 500
 
 def summaries(connection: Connection, ids: Sequence[str]) -> list[rest.BuildSummary]:
     """Newest first."""
-    query = select(*_SUMMARY).where(builds.c.id.in_(ids)).order_by(builds.c.id.desc())
+    query = select(*SUMMARY).where(builds.c.id.in_(ids)).order_by(builds.c.id.desc())
     return [rest.BuildSummary.model_validate(row) for row in connection.execute(query).mappings()]
 
 
@@ -40,11 +42,8 @@ def search_builds(
     if status:
         # As an expression, it keeps the planner off the status's own index, which lacks the names.
         query = query.where((builds.c.status + "" if words else builds.c.status) == status)
-    if cursor:
-        query = query.where(builds.c.id < cursor)
-    ids = connection.scalars(query.order_by(builds.c.id.desc()).limit(limit + 1)).all()
-    following = ids[limit - 1] if len(ids) > limit else None
-    return rest.Page[rest.BuildSummary](items=summaries(connection, ids[:limit]), next_cursor=following)
+    ids = paging.page(connection, query, builds.c.id, limit, cursor, itemgetter("id"))
+    return rest.Page(items=summaries(connection, ids.items), next_cursor=ids.next_cursor)
 
 
 def built_models(connection: Connection, project: str, limit: int, cursor: str | None) -> Sequence[Record]:

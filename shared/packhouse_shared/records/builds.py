@@ -5,19 +5,19 @@ from sqlalchemy import Connection, bindparam, select, update
 from packhouse_shared import rest
 from packhouse_shared.errors import PackhouseError
 from packhouse_shared.manifest import Manifest
-from packhouse_shared.records import benchmarks, blobs, outbox, tables
+from packhouse_shared.records import benchmarks, blobs, outbox, paging, tables
 from packhouse_shared.records.database import NOW, Record
 from packhouse_shared.records.tables import builds, files, jobs
 from packhouse_shared.records.totals import Tally
 
 ID_PATTERN = "^[0-9a-f]{24}$"
 
-_SUMMARY = [builds.c[name] for name in rest.BuildSummary.model_fields]
-DETAIL = [*_SUMMARY, builds.c.error, builds.c.manifest]
+SUMMARY = [builds.c[name] for name in rest.BuildSummary.model_fields]
+DETAIL = [*SUMMARY, builds.c.error, builds.c.manifest]
 _THIS = builds.c.id == bindparam("build")
 _FIND = select(*DETAIL).where(_THIS, builds.c.project == bindparam("owner"))
 _STATUS = select(builds.c.status).where(_THIS)
-_LOCK = select(*_SUMMARY, builds.c.config).where(_THIS).with_for_update(key_share=True)
+_LOCK = select(*SUMMARY, builds.c.config).where(_THIS).with_for_update(key_share=True)
 _END = update(builds).where(_THIS).values(active_key=None, finished_at=NOW)
 
 
@@ -73,12 +73,8 @@ def page(
 ) -> rest.Page[rest.BuildSummary]:
     """Newest first."""
     given = {column: value for column, value in filters.items() if value is not None}
-    query = select(*_SUMMARY).filter_by(project=project, **given).order_by(builds.c.id.desc())
-    if cursor:
-        query = query.where(builds.c.id < cursor)
-    rows = connection.execute(query.limit(limit + 1)).mappings().all()
-    items = [rest.BuildSummary.model_validate(row) for row in rows[:limit]]
-    return rest.Page[rest.BuildSummary](items=items, next_cursor=items[-1].id if len(rows) > limit else None)
+    query = select(*SUMMARY).filter_by(project=project, **given)
+    return paging.page(connection, query, builds.c.id, limit, cursor, rest.BuildSummary.model_validate)
 
 
 def list_jobs(connection: Connection, build_id: str) -> list[rest.Job]:

@@ -1,9 +1,7 @@
 """Webhooks and what is owed to them. A message is queued in the transaction that makes it true."""
 
 import base64
-import hashlib
 import secrets
-import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -12,7 +10,9 @@ from urllib.parse import urlsplit
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from packhouse_shared.errors import InputError
+from packhouse_shared.records import paging
 from packhouse_shared.records.database import NOW, Record, upsert
+from packhouse_shared.records.ids import keyed_id, new_id
 from packhouse_shared.records.tables import builds, deliveries, webhooks
 from packhouse_shared.release.webhooks import Attempt, Delivery, Message, NewWebhook, Webhook
 from packhouse_shared.rest import Page
@@ -30,16 +30,6 @@ _OF_PROJECT = _LISTENING.where(webhooks.c.project == bindparam("owner"))
 _OF_BUILD = _LISTENING.add_columns(builds.c.name, builds.c.version).where(
     webhooks.c.project == builds.c.project, builds.c.id == bindparam("build")
 )
-
-
-def new_id() -> str:
-    """Ids sort by time."""
-    return f"{time.time_ns() // 1000:014x}{secrets.token_hex(5)}"
-
-
-def keyed_id(project: str, idempotency_key: str | None) -> str:
-    """The same for a request that is repeated."""
-    return hashlib.sha256(f"{project} {idempotency_key or secrets.token_hex()}".encode()).hexdigest()[:24]
 
 
 def new_secret() -> str:
@@ -101,12 +91,8 @@ def build_ended(connection: Connection, build_id: str, status: str) -> None:
 
 def page(connection: Connection, webhook_id: str, limit: int, cursor: str | None) -> Page[Delivery]:
     """Newest first."""
-    query = (
-        select(deliveries).filter_by(webhook_id=webhook_id).order_by(deliveries.c.id.desc()).limit(limit + 1)
-    )
-    rows = connection.execute(query.where(deliveries.c.id < cursor) if cursor else query).mappings().all()
-    items = [Delivery.model_validate(row) for row in rows[:limit]]
-    return Page(items=items, next_cursor=items[-1].id if len(rows) > limit else None)
+    query = select(deliveries).filter_by(webhook_id=webhook_id)
+    return paging.page(connection, query, deliveries.c.id, limit, cursor, Delivery.model_validate)
 
 
 def requeue(connection: Connection, webhook_id: str, delivery_id: str) -> Delivery | None:

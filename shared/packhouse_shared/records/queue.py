@@ -1,18 +1,16 @@
 """Which job runs next: by priority, then the longest expected, within each project's limit."""
 
-import hashlib
-import json
 from collections.abc import Collection, Sequence
-from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Double, bindparam, func, insert, select
 
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.config.targets import TARGET_TYPES
+from packhouse_shared.hashing import fingerprint
 from packhouse_shared.records.blobs import CAPTURE
 from packhouse_shared.records.database import NOW, Record, is_postgres
 from packhouse_shared.records.tables import jobs, projects
-from packhouse_shared.rest import Priority
+from packhouse_shared.rest import ACTIVE, Priority
 
 CAPTURE_QUEUE = "capture"
 # A worker says which of these it can do.
@@ -25,11 +23,6 @@ _HEAD_START = 10
 _USUAL_SECONDS = {"executorch": 40.0, "coreml": 15.0}
 _OTHER_SECONDS = 10.0
 _CLAIM_LOCK = 0x7061636B02
-
-
-def fingerprint(*parts: Any) -> str:
-    # Keys keep their order, which has meaning in a config's inputs.
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
 def tier(priority: Priority) -> int:
@@ -135,5 +128,5 @@ def startable(connection: Connection, job_limit: int) -> dict[str, int]:
 def depths(connection: Connection) -> Sequence[Record]:
     age = (NOW - func.min(jobs.c.queued_at)).label("age")
     query = select(jobs.c.queue, jobs.c.status, func.count().label("jobs"), age)
-    active = query.where(jobs.c.status.in_(("queued", "running")))
+    active = query.where(jobs.c.status.in_(ACTIVE))
     return connection.execute(active.group_by(jobs.c.queue, jobs.c.status)).all()

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, delete, func, insert, select
+from sqlalchemy import ColumnElement, Connection, RowMapping, Table, delete, func, insert, select
 
 from packhouse_shared.errors import InputError
-from packhouse_shared.records import outbox
+from packhouse_shared.records import outbox, paging
 from packhouse_shared.records.access import Caller
 from packhouse_shared.records.database import NOW, upsert
 from packhouse_shared.records.tables import (
@@ -33,10 +32,11 @@ def actor(connection: Connection, caller: Caller) -> str:
 
 
 def page(connection: Connection, project: str, limit: int, cursor: str | None) -> Page[rest.ModelSummary]:
-    query = select(models.c.name).where(models.c.project == project, models.c.name > (cursor or ""))
-    names = connection.scalars(query.order_by(models.c.name).limit(limit + 1)).all()
-    items = [StoredModel(connection, project, name).describe() for name in names[:limit]]
-    return Page(items=items, next_cursor=items[-1].name if len(names) > limit else None)
+    def describe(row: RowMapping) -> rest.ModelSummary:
+        return StoredModel(connection, project, row["name"]).describe()
+
+    query = select(models.c.name).filter_by(project=project)
+    return paging.page(connection, query, models.c.name, limit, cursor, describe, ascending=True)
 
 
 @dataclass(frozen=True)
@@ -96,21 +96,15 @@ class StoredModel:
         )
 
     def versions(self, limit: int, cursor: int | None) -> Page[rest.VersionSummary]:
-        rows, following = self._newest(model_versions, limit, cursor)
-        return Page(items=[rest.VersionSummary.model_validate(row) for row in rows], next_cursor=following)
+        query = select(model_versions).where(self._own(model_versions))
+        summary = rest.VersionSummary.model_validate
+        return paging.page(self.connection, query, model_versions.c.number, limit, cursor, summary)
 
     def log(self, limit: int, cursor: int | None) -> Page[rest.Move]:
-        rows, following = self._newest(model_log, limit, cursor)
-        return Page(items=[rest.Move.model_validate(row) for row in rows], next_cursor=following)
-
-    def _newest(self, table: Table, limit: int, cursor: int | None) -> tuple[list[Any], str | None]:
-        query = select(table).where(self._own(table)).order_by(table.c.number.desc()).limit(limit + 1)
-        rows = (
-            self.connection.execute(query.where(table.c.number < cursor) if cursor else query)
-            .mappings()
-            .all()
+        query = select(model_log).where(self._own(model_log))
+        return paging.page(
+            self.connection, query, model_log.c.number, limit, cursor, rest.Move.model_validate
         )
-        return list(rows[:limit]), str(rows[limit - 1]["number"]) if len(rows) > limit else None
 
     def register(self, model: PinnedModel, by: str, note: str = "") -> bool:
         """False if these files are that version already."""

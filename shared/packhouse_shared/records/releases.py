@@ -8,8 +8,9 @@ from unicodedata import normalize
 from sqlalchemy import Connection, delete, func, insert, select, update
 
 from packhouse_shared.errors import InputError
-from packhouse_shared.records import blobs, outbox
+from packhouse_shared.records import blobs, outbox, paging
 from packhouse_shared.records.database import NOW, Record, upsert
+from packhouse_shared.records.ids import keyed_id, new_id
 from packhouse_shared.records.registry import StoredModel
 from packhouse_shared.records.tables import (
     apps,
@@ -81,7 +82,7 @@ def create(
     _require_spelling(connection, project, request.app)
     ids, text = build_ids(connection, project, request), request.model_dump_json()
     new = upsert(connection, releases).values(
-        id=outbox.new_id(),
+        id=new_id(),
         project=project,
         app=request.app,
         channel=request.channel,
@@ -126,10 +127,7 @@ def page(
     """Newest first."""
     columns = [releases.c[name] for name in rest.ReleaseSummary.model_fields]
     query = select(*columns).filter_by(project=project, **({"app": app} if app else {}))
-    query = query.where(releases.c.id < cursor) if cursor else query
-    rows = connection.execute(query.order_by(releases.c.id.desc()).limit(limit + 1)).mappings().all()
-    items = [rest.ReleaseSummary.model_validate(row) for row in rows[:limit]]
-    return Page(items=items, next_cursor=items[-1].id if len(rows) > limit else None)
+    return paging.page(connection, query, releases.c.id, limit, cursor, rest.ReleaseSummary.model_validate)
 
 
 def last_published(connection: Connection, project: str, app: str, channel: str) -> Lock | None:
@@ -173,10 +171,8 @@ def reusable_build(connection: Connection, project: str, submitted: rest.Submitt
     query = query.where(is_registered) if submitted.floating else query
     query = query.order_by(is_registered.desc(), builds.c.id.desc()).limit(_MOST_BUILDS_COMPARED)
     for row in connection.execute(query).all():
-        if (
-            rest.submission_hash(row.config, blobs.attached(connection, row.id, blobs.SUBMITTED))
-            == submitted.sha256
-        ):
+        files = blobs.attached(connection, row.id, blobs.SUBMITTED)
+        if rest.submission_hash(row.config, files) == submitted.sha256 and blobs.intact(connection, row.id):
             return str(row.id)
     return None
 
@@ -193,7 +189,7 @@ def signing_seed(connection: Connection) -> bytes:
 def create_trigger(
     connection: Connection, project: str, request: rest.ReleaseRequest, idempotency_key: str | None
 ) -> Record:
-    trigger_id, text = outbox.keyed_id(project, idempotency_key), request.model_dump_json()
+    trigger_id, text = keyed_id(project, idempotency_key), request.model_dump_json()
     others = select(func.count()).where(triggers.c.project == project, triggers.c.id != trigger_id)
     if (connection.scalar(others) or 0) >= MAX_TRIGGERS:
         raise InputError(f"a project can have at most {MAX_TRIGGERS} triggers")

@@ -1,8 +1,6 @@
 """Turns submissions into queued builds. Several take no more statements than one."""
 
 import functools
-import secrets
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +12,9 @@ from packhouse_shared.config import BuildConfig
 from packhouse_shared.errors import InputError, MachineError
 from packhouse_shared.records import blobs, builds, queue, tables
 from packhouse_shared.records.database import NOW, upsert
+from packhouse_shared.records.ids import new_id
 from packhouse_shared.records.tables import jobs, requests
+from packhouse_shared.release.rest import submission_hash
 
 _EARLIER = select(requests).where(
     requests.c.project.in_(bindparam("owners", expanding=True)),
@@ -34,7 +34,7 @@ class Request:
         self.project, self.config, self.files, self.priority = project, config, files, priority
         self.key = idempotency_key
         self.data = config.to_json()
-        self.fingerprint = queue.fingerprint(self.data, sorted(files.items()))
+        self.fingerprint = submission_hash(self.data, files)
         self.identity = (project, self.fingerprint)
 
 
@@ -92,7 +92,7 @@ def _new_or_shared(new: Any) -> Insert:
 
 def _new_row(request: Request) -> dict[str, Any]:
     return {
-        "id": f"{time.time_ns() // 1000:014x}{secrets.token_hex(5)}",
+        "id": new_id(),
         "project": request.project,
         "name": request.config.name,
         "version": request.config.version,

@@ -1,7 +1,5 @@
 """The bodies of /v1/models, /v1/releases and /v1/delivery, as both the server and the client read them."""
 
-import hashlib
-import json
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
@@ -9,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, Field, model_validator
 
 from packhouse_shared.config.schema import Name
+from packhouse_shared.hashing import fingerprint
 from packhouse_shared.interface import Method
 from packhouse_shared.release.pinned import PinnedModel
 from packhouse_shared.release.policy import MAX_APP_BUILDS, MAX_MODELS, ModelChoice, Policy, ReleaseBuild
@@ -130,7 +129,7 @@ class PublicKey(BaseModel):
 
 def submission_hash(config: Mapping[str, Any], files: Mapping[str, str]) -> str:
     """`config` is as `BuildConfig.to_json` gives it, and `files` has the hash of each file by its path."""
-    return hashlib.sha256(json.dumps([config, sorted(files.items())]).encode()).hexdigest()
+    return fingerprint(config, sorted(files.items()))
 
 
 class Submitted(BaseModel, extra="forbid"):

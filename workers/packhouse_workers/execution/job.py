@@ -7,10 +7,10 @@ from typing import Any
 
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.events import Event
+from packhouse_shared.hashing import fingerprint
 from packhouse_shared.manifest import CaptureRecord, TargetResult
 from packhouse_shared.records import blobs, jobs
 from packhouse_shared.records.jobs import Claim, Outcome
-from packhouse_shared.records.queue import fingerprint
 from packhouse_workers.execution.children import Children
 from packhouse_workers.execution.lease import Lease
 from packhouse_workers.execution.transfer import Transfer

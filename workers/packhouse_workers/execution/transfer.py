@@ -9,7 +9,7 @@ from packhouse_shared.hashing import hash_file
 from packhouse_shared.records import blobs
 from packhouse_shared.records.database import Database
 from packhouse_shared.rest import MAX_FILES
-from packhouse_shared.store import DamagedError, Key, Store
+from packhouse_shared.store import Key, Store
 from packhouse_shared.store.base import CHUNK_BYTES
 from packhouse_workers.execution.lease import Lease
 
@@ -41,13 +41,8 @@ class Transfer:
         return listing
 
     def _get(self, key: Key, file: Path) -> None:
-        try:
-            with file.open("wb") as output:
-                output.writelines(self._until_cancelled(self._store.read(key)))
-        except DamagedError:
-            with self._database.write() as connection:
-                blobs.disown(connection, key)
-            raise
+        with file.open("wb") as output:
+            output.writelines(self._until_cancelled(blobs.read(self._database, self._store, key)))
 
     def _put(self, key: Key, file: Path) -> None:
         with self._database.write() as connection:

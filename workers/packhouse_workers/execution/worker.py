@@ -16,12 +16,11 @@ from structlog.contextvars import bound_contextvars
 import packhouse_workers
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.errors import CancelledError, InputError, MachineError, PackhouseError
-from packhouse_shared.hashing import hash_file
+from packhouse_shared.hashing import fingerprint, hash_file
 from packhouse_shared.logs import log
 from packhouse_shared.records import access, jobs
 from packhouse_shared.records.database import Database
 from packhouse_shared.records.jobs import Attempt, Claim, LeaseLost
-from packhouse_shared.records.queue import fingerprint
 from packhouse_shared.settings.service import ServiceSettings
 from packhouse_shared.settings.worker import WorkerSettings
 from packhouse_shared.store import open_store
@@ -50,7 +49,6 @@ class Worker:
         # A release's number does not change with every edit of its code.
         code = [hash_file(file) for file in sorted(Path(packhouse_workers.__file__).parent.rglob("*.py"))]
         self._toolchain = fingerprint(settings.pipeline, self._pipeline.tool_versions(), code)
-        self._children = Children(self._limits, confine=True)
         self._leases: set[Lease] = set()
         self._changed = threading.Condition()
 
@@ -59,6 +57,7 @@ class Worker:
         """On the way out, jobs that still run are handed back."""
         with ExitStack() as stack:
             self._folder = stack.enter_context(workspace(self._settings.data_dir / "work"))
+            self._children = Children(self._limits, confine=True, workspace=self._folder)
             stack.enter_context(self._children).warm(self._pipeline.PRELOAD)
             if not self._children.isolated:
                 fate = "run unconfined" if self._may_run_code() else "are refused"

@@ -9,7 +9,7 @@ from packhouse.release.server import measuring
 from packhouse.release.server.gathering import gather
 from packhouse.release.server.publishing import publish
 from packhouse.release.server.signing import attest, signing_key
-from packhouse_shared.errors import InputError, MachineError
+from packhouse_shared.errors import MachineError, PackhouseError
 from packhouse_shared.logs import log
 from packhouse_shared.records import builds, outbox, releases
 from packhouse_shared.records.database import Database, Record
@@ -17,7 +17,7 @@ from packhouse_shared.records.registry import VersionTakenError
 from packhouse_shared.release.rest import ReleaseRequest
 from packhouse_shared.release.verdict import Verdict
 from packhouse_shared.settings.service import ServiceSettings
-from packhouse_shared.store import Store
+from packhouse_shared.store import DamagedError, Store
 
 _RECHECK_SECONDS = 0.2
 _MOST_BLOCKERS_TOLD = 10
@@ -44,12 +44,14 @@ class Decider:
             waiting = self._try(release_id)
         except VersionTakenError:
             waiting = "a second look, as one of its versions was registered meanwhile"
-        except MachineError:
-            raise
         except Exception as error:
+            if isinstance(error, MachineError) and not isinstance(error, DamagedError):
+                raise
             log.exception("can't judge a release", release_id=release_id)
             cause = (
-                str(error) if isinstance(error, InputError) else "the server failed; its log has the cause"
+                str(error)
+                if isinstance(error, PackhouseError)
+                else "the server failed; its log has the cause"
             )
             with self.database.write() as connection:
                 releases.end(connection, release_id, "error", error=cause)
@@ -76,7 +78,7 @@ class Decider:
             ended = list(
                 filter(None, (builds.find(connection, release.project, each) for each in release.build_ids))
             )
-            plan = Plan(gather(connection, self.store, release.project, request, ended))
+            plan = Plan(gather(connection, self.database, self.store, release.project, request, ended))
             wanted, verdict = [] if measured else outstanding(plan), judge(plan)
         if wanted:
             with self.database.write() as connection:

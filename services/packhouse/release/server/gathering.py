@@ -10,7 +10,8 @@ from packhouse_shared.errors import InputError
 from packhouse_shared.operators.check import AppBuild, Verdict
 from packhouse_shared.operators.lists import OperatorList
 from packhouse_shared.operators.reading import parse_list
-from packhouse_shared.records import apps, benchmarks, builds, releases
+from packhouse_shared.records import apps, benchmarks, blobs, builds, releases
+from packhouse_shared.records.database import Database
 from packhouse_shared.records.registry import StoredModel
 from packhouse_shared.release.pinned import PinnedModel, PinnedPackage
 from packhouse_shared.release.policy import ModelChecks
@@ -21,23 +22,27 @@ from packhouse_shared.text import decode
 
 
 @lru_cache(maxsize=1024)
-def _operator_list(store: Store, project: str, sha256: str) -> OperatorList:
-    return parse_list(decode(b"".join(store.read(Key(project, sha256))), sha256), sha256)
+def _operator_list(database: Database, store: Store, project: str, sha256: str) -> OperatorList:
+    return parse_list(decode(b"".join(blobs.read(database, store, Key(project, sha256))), sha256), sha256)
 
 
-def pin_build(connection: Connection, store: Store, build: Build) -> PinnedModel:
+def pin_build(connection: Connection, database: Database, store: Store, build: Build) -> PinnedModel:
     if build.status != "succeeded" or not build.manifest:
         raise InputError(f"the build's status is {build.status}; only one that succeeded can ship")
     known = StoredModel(connection, build.project, build.name).pinned(build.version)
     if known and known.build_id == build.id:
         return known
     files = {artifact.path: artifact for artifact in builds.artifacts(connection, build.id)}
-    return PinnedModel.of(build.manifest, files, partial(_operator_list, store, build.project), build.id)
+    return PinnedModel.of(
+        build.manifest, files, partial(_operator_list, database, store, build.project), build.id
+    )
 
 
-def _built(connection: Connection, store: Store, build: Build, checks: ModelChecks) -> BuiltModel:
+def _built(
+    connection: Connection, database: Database, store: Store, build: Build, checks: ModelChecks
+) -> BuiltModel:
     if build.status == "succeeded":
-        return BuiltModel(build.name, build.version, checks, pin_build(connection, store, build))
+        return BuiltModel(build.name, build.version, checks, pin_build(connection, database, store, build))
     failures = failures_of(build.manifest) if build.manifest else []
     cause = str(build.error.to_exception()) if build.error else f"its build was {build.status}"
     return BuiltModel(build.name, build.version, checks, None, failures or [cause])
@@ -52,7 +57,12 @@ def offer(
 
 
 def gather(
-    connection: Connection, store: Store, project: str, request: ReleaseRequest, ended: list[Build]
+    connection: Connection,
+    database: Database,
+    store: Store,
+    project: str,
+    request: ReleaseRequest,
+    ended: list[Build],
 ) -> Facts:
     """The facts read through `connection`, which must stay open while they are judged."""
 
@@ -68,7 +78,7 @@ def gather(
         results=cache(partial(benchmarks.package_results, connection, project)),
     )
     models = [
-        _built(connection, store, build, model.checks)
+        _built(connection, database, store, build, model.checks)
         for build, model in zip(ended, request.models, strict=True)
     ]
     return Facts(

@@ -40,5 +40,3 @@ def publish(connection: Connection, release: Record, plan: Plan) -> None:
                 app.put_model(
                     AppModel(name=model.name, version=model.version, build_id=model.build_id, packages=needs)
                 )
-                # Reading it again picks up the selection that this model left.
-                app = apps.find(connection, release.project, release.app) or app

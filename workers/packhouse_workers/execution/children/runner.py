@@ -6,6 +6,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from packhouse_shared.errors import CancelledError, MachineError, RefusedError
@@ -25,14 +26,21 @@ class Children:
 
     Without `fork`, as on macOS where forking a process that has loaded torch is unsafe,
     each child is a new interpreter that does its own imports.
+    `workspace` takes the place of the system's temporary folder, where a killed process would leave files.
     """
 
     def __init__(
-        self, settings: "WorkerSettings", *, confine: bool, fork: bool = sys.platform == "linux"
+        self,
+        settings: "WorkerSettings",
+        *,
+        confine: bool,
+        fork: bool = sys.platform == "linux",
+        workspace: Path | None = None,
     ) -> None:
         self._settings = settings
         self._confine = confine
         self._fork = fork
+        self._workspace = workspace
         self._lock = threading.Lock()
         self._warm: WarmParent | None = None
         self._closed = False
@@ -51,7 +59,9 @@ class Children:
             if self._warm and not self._warm.alive:
                 self._warm.close()
                 self._warm = None
-            self._warm = self._warm or WarmParent(confine=self._confine, fresh=not self._fork)
+            self._warm = self._warm or WarmParent(
+                confine=self._confine, fresh=not self._fork, workspace=self._workspace
+            )
             return self._warm
 
     def warm(self, modules: Sequence[str]) -> None:

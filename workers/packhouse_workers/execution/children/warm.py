@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from pathlib import Path
 
 from packhouse_shared.errors import MachineError
 from packhouse_workers.execution.children.channel import Log
@@ -40,8 +41,8 @@ def _environment(home: str | None) -> dict[str, str]:
 
 
 class WarmParent:
-    def __init__(self, *, confine: bool, fresh: bool) -> None:
-        self._home = tempfile.TemporaryDirectory(prefix="packhouse-home-") if confine else None
+    def __init__(self, *, confine: bool, fresh: bool, workspace: Path | None) -> None:
+        self._home = tempfile.TemporaryDirectory(prefix="packhouse-home-", dir=workspace) if confine else None
         self._control, theirs = socket.socketpair()
         self._noise: deque[str] = deque(maxlen=1000)
         self._sending = threading.Lock()
