@@ -1,6 +1,7 @@
 """Many clients at once. They use bare sockets, so that the cores go to the server and not to its clients."""
 
 import asyncio
+import gc
 import json
 import os
 import re
@@ -49,6 +50,11 @@ def send(url, token, requests, clients):
     async def together():
         await asyncio.gather(*(client() for _ in range(clients)))
 
+    # A collection here stalls every client at once, for long enough to pass for the server's p99.
+    gc.disable()
     started = time.perf_counter()
-    asyncio.run(together())
+    try:
+        asyncio.run(together())
+    finally:
+        gc.enable()
     return Load(sorted(seconds), time.perf_counter() - started, bodies)

@@ -100,8 +100,10 @@ class LocalCompose:
                 assert container.popen.wait(180) == 0, container.output()
             else:
                 container.wait_until_ready()
-        self.containers[name] = self.container(name).launch()
-        return self.containers[name]
+        started = self.containers[name] = self.container(name).launch()
+        if name == "seaweedfs":
+            started.restart_while_spinning(started.answers)
+        return started
 
     def container(self, name):
         service, root = self.services[name], self.folder / name

@@ -125,13 +125,25 @@ class Process:
             )
         return self
 
-    def wait_until_ready(self):
-        def ready():
+    def _wait_until(self, condition):
+        def met():
             assert self.popen.poll() is None, f"{self.command} ended:\n{self.output()[-3000:]}"
-            return self.answers()
+            return condition()
 
-        wait_for(ready, self.command)
+        wait_for(met, self.command)
+
+    def wait_until_ready(self):
+        self._wait_until(self.answers)
         return self
+
+    def restart_while_spinning(self, listens):
+        """SeaweedFS 4.12 to 4.20 can start in a busy loop that takes every core for good."""
+        for _ in range(5):
+            self._wait_until(listens)
+            if psutil.Process(self.popen.pid).cpu_percent(1) < 15:
+                return
+            self.kill()
+            self.launch()
 
     def start(self):
         return self.launch().wait_until_ready()
@@ -223,7 +235,8 @@ class Postgres(Process):
 class SeaweedFS(Process):
     def __init__(self, folder):
         self.access_key, self.secret_key = "packhouse", secrets.token_hex(16)
-        self.port = free_port()
+        self._ports = {part: free_port() for part in ("master", "volume", "filer", "s3")}
+        self.port = self._ports["s3"]
         self.url = f"http://127.0.0.1:{self.port}"
         data = folder / "seaweedfs"
         data.mkdir()
@@ -239,10 +252,9 @@ class SeaweedFS(Process):
                 "-ip=127.0.0.1",
                 "-ip.bind=127.0.0.1",
             ),
-            *(f"-{part}.port={free_port()}" for part in ("master", "volume", "filer")),
+            *(f"-{part}.port={port}" for part, port in self._ports.items()),
             *(
                 "-s3",
-                f"-s3.port={self.port}",
                 "-s3.port.iceberg=0",
                 "-s3.iam=false",
                 f"-s3.config={data}/s3.json",
@@ -256,13 +268,20 @@ class SeaweedFS(Process):
             command, folder / "seaweedfs.log", env | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}, cwd=data
         )
 
-    def restart_while_spinning(self):
-        """Versions 4.12 to 4.20 can start in a busy loop that takes a core for good."""
-        for _ in range(3):
-            if psutil.Process(self.popen.pid).cpu_percent(1) < 15:
-                return
-            self.kill()
-            self.start()
+    def wait_until_ready(self):
+        """It listens 15 s before it can write, so a restart is far cheaper before that."""
+        self.restart_while_spinning(self._listens)
+        return super().wait_until_ready()
+
+    def _listens(self):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), timeout=3):
+            return True
+
+    def stop(self):
+        super().stop()
+        # It puts these here whatever TMPDIR says.
+        for part, port in self._ports.items():
+            Path(f"/tmp/seaweedfs-{part}-grpc-{port + GRPC_OFFSET}.sock").unlink(missing_ok=True)
 
     def client(self):
         import boto3
@@ -278,11 +297,9 @@ class SeaweedFS(Process):
         )
 
     def answers(self):
-        """It listens well before it can write."""
         from botocore.exceptions import BotoCoreError, ClientError
 
-        with suppress(OSError, BotoCoreError, ClientError):
-            socket.create_connection(("127.0.0.1", self.port), timeout=3).close()
+        with suppress(BotoCoreError, ClientError):
             client = self.client()
             with suppress(ClientError):
                 client.create_bucket(Bucket="ready")
@@ -308,7 +325,6 @@ class Servers:
             for kind in (SeaweedFS, Redis, partial(Postgres, fsync=self._fsync)):
                 self._started.append(kind(self.folder).launch())
             self.s3, self.redis, self.postgres = (server.wait_until_ready() for server in self._started)
-            self.s3.restart_while_spinning()
         except BaseException:
             self.__exit__()
             raise
