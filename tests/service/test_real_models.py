@@ -46,3 +46,19 @@ def test_submit_writes_the_same_folder_as_build(real, tmp_path):
     files = hash_files(tmp_path / "remote")
     assert files == hash_files(tmp_path / "local")
     assert {name.split("/")[0] for name in files} == {"coreml", "rejected", "manifest.json", "report.html"}
+
+
+def test_a_changed_gate_redoes_nothing_and_another_project_everything(real, tmp_path):
+    (tmp_path / "model.py").write_text(MODEL)
+
+    def redone(client, min_psnr_db):
+        config = {"name": "gated", "source": {"python": "model.py:build"}, "targets": ["coreml"]}
+        files, events = {"model.py": client.upload(tmp_path / "model.py")}, []
+        build = client.submit(config | {"gates": {"min_psnr_db": min_psnr_db}}, files)
+        assert client.wait(build.id, events.append).status == "succeeded"
+        return {each.stage for each in events if each.status == "finished" and "cached" not in each.message}
+
+    stages = {"capture", "convert", "verify"}
+    assert redone(real.client(), 30) >= stages
+    assert not redone(real.client(), 31) & stages
+    assert redone(real.client(real.token()), 31) >= stages

@@ -27,6 +27,8 @@ _POLL_SECONDS = 1.0
 _REPORT_SECONDS = 0.25
 # An idle runner gives its device's memory back after this long.
 _IDLE_SECONDS = 30.0
+# How long a batch may wait for a quiet core: about as long as it takes.
+_PATIENCE_SECONDS = 2.0
 _PEAK_TYPES = ("float32", "float16", "bfloat16")
 
 
@@ -133,7 +135,12 @@ class Agent:
                     if not send(ready):
                         return
                     sent_at = time.monotonic()
-            retry_noisy(session, {number: lease.cases[number] for number in noisy}, noisy)
+            retry_noisy(
+                session,
+                {number: lease.cases[number] for number in noisy},
+                noisy,
+                least_patience=_PATIENCE_SECONDS,
+            )
             send(ready | noisy)
 
     def _time_package(self, work: PackageWork) -> list[PackageResult]:

@@ -35,11 +35,15 @@ def worth_retrying(result: Measurement) -> bool:
 
 
 def retry_noisy(
-    session: Session, cases: Mapping[int, Case], results: dict[int, Measurement], deadline: float = math.inf
+    session: Session,
+    cases: Mapping[int, Case],
+    results: dict[int, Measurement],
+    deadline: float = math.inf,
+    least_patience: float = _LEAST_PATIENCE_SECONDS,
 ) -> None:
     """Noise comes in spells of seconds, so a later try waits for one to end. Changes `results` in place."""
     spent = sum(result.seconds or 0 for result in results.values())
-    waiting_ends = min(deadline, time.monotonic() + max(_LEAST_PATIENCE_SECONDS, _PATIENCE_SHARE * spent))
+    waiting_ends = min(deadline, time.monotonic() + max(least_patience, _PATIENCE_SHARE * spent))
     for attempt in range(_MOST_RETRIES):
         for index, case in cases.items():
             old, now = session.review(results[index]), time.monotonic()
