@@ -72,7 +72,7 @@ def attempt(config: BuildConfig, folder: CaptureFolder, second: bool) -> tuple[b
             found.psnr_db,
             f"{cosine:.4f}",
             *top,
-            converted["details"]["layers"],
+            converted["details"].get("layers"),
             tried,
         ],
     )

@@ -4,13 +4,14 @@ import dataclasses
 import shutil
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from packhouse_shared.hashing import size_of
 from packhouse_workers.compression.apply import note_calibration
 from packhouse_workers.compression.auto.frontier import Frontier, Point, list_options
 from packhouse_workers.compression.auto.graphs import can_correct_rounding, judges_on_unseen
-from packhouse_workers.compression.auto.judge import Verdict, judge
+from packhouse_workers.compression.auto.judge import Verdict, judge, worst_of_unseen
 from packhouse_workers.compression.auto.search import Search
 from packhouse_workers.compression.auto.subject import Recipe, Subject
 from packhouse_workers.compression.overrides import check_overrides, overridden
@@ -37,11 +38,12 @@ def convert_to_budget(
     check_overrides(job.target.overrides, names)
     frontier = Frontier(list_options(subject, overridden(job.target.overrides, names)))
 
-    unseen = corrects_bias and judges_on_unseen(job)
+    is_unseen = corrects_bias and judges_on_unseen(job)
+    worst_db = partial(worst_of_unseen, is_last_attempt=job.diagnose) if is_unseen else None
 
     def try_out(point: Point) -> Verdict:
         progress(message=f"trying a recipe with {point.size_bytes / 1e6:.3g} MB of weights")
-        return judge(subject.measure(point.recipe), gates, job.capture.index, unseen)
+        return judge(subject.measure(point.recipe), gates, job.capture.index, worst_db)
 
     search = Search(frontier, try_out)
     wanted = len(frontier) - 1

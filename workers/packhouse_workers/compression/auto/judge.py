@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from packhouse_shared.config import Gates
@@ -20,6 +20,11 @@ _LEAST_MARGIN_DB, _MARGIN_OF_ONE_DB = 0.4, 4.0
 _ALLOWANCE = 0.7
 # Disagreements are few, so their count varies more.
 _ALLOWANCE_OF_AGREEMENT = 0.5
+# A first attempt has about even odds, as a second can follow it.
+_LAST_ATTEMPT_ODDS = 10
+
+# The PSNR that the worst of so many other samples is likely to reach.
+WorstCase = Callable[[Comparison, int], float]
 
 
 @dataclass(frozen=True)
@@ -39,9 +44,9 @@ class Verdict:
 
 
 def judge(
-    measurements: Sequence[Measurement], gates: Gates, index: CaptureIndex, unseen: bool = False
+    measurements: Sequence[Measurement], gates: Gates, index: CaptureIndex, worst_db: WorstCase | None = None
 ) -> Verdict:
-    """With `unseen`, nothing in the trial was fitted to the samples that it ran on."""
+    worst_db = worst_db or _worst_of_fitted
     outputs = [output for each in measurements for output in each.outputs]
     comparisons = [comparison for each in measurements for comparison in each.comparisons]
     if any(output.problem for output in outputs):
@@ -50,7 +55,7 @@ def judge(
     for output, comparison in zip(outputs, comparisons, strict=True):
         if output.psnr_db is not None:
             others = sum(not info.calibration for info in index.samples[output.method])
-            spare = min(spare, _likely_worst_db(comparison, others, unseen) - psnr_limit(output, gates))
+            spare = min(spare, worst_db(comparison, others) - psnr_limit(output, gates))
 
     is_real = any(info.real for infos in index.samples.values() for info in infos)
     results = accuracy_gates(outputs, gates) + class_gates(outputs, gates, index.is_classifier and is_real)
@@ -59,14 +64,20 @@ def judge(
     )
 
 
-def _likely_worst_db(comparison: Comparison, count: int, unseen: bool) -> float:
+def worst_of_unseen(comparison: Comparison, count: int, *, is_last_attempt: bool) -> float:
+    """For a trial that was not fitted to its samples. Their worst third shows how the tail falls."""
+    *largest, edge = sorted(comparison.errors, reverse=True)[: len(comparison.errors) // 3 + 1]
+    if not any(largest):
+        return _worst_of_fitted(comparison, count)
+    rarity = max(count / len(comparison.errors), 1) * (_LAST_ATTEMPT_ODDS if is_last_attempt else 1)
+    worst = largest[0] + (statistics.fmean(largest) - edge) * math.log(rarity)
+    return 20 * math.log10(comparison.peak / worst) - _LEAST_MARGIN_DB
+
+
+def _worst_of_fitted(comparison: Comparison, count: int) -> float:
     scores = [20 * math.log10(comparison.peak / error) for error in comparison.errors if error]
     if not scores:
         return math.inf
-    if unseen and len(scores) > 2:
-        # The lowest third shows how the tail falls. The margin is that the package learns from more.
-        *lowest, edge = sorted(scores)[: len(scores) // 3 + 1]
-        return lowest[0] - (edge - statistics.fmean(lowest)) * math.log(max(count / len(scores), 1))
     deviations = statistics.NormalDist().inv_cdf(_CONFIDENCE ** (1 / max(count, 1)))
     spread = statistics.stdev(scores) if len(scores) > 1 else 0
     margin = _LEAST_MARGIN_DB + _MARGIN_OF_ONE_DB / len(scores)

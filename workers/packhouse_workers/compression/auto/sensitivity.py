@@ -87,8 +87,8 @@ def measure_sensitivity(
         sensitivity.inputs = sum(each.harm for each in roundings[weight]) / _PROBES
         if weight in examples and (plain_harm := sensitivity.of(examples[weight].plain_error())):
             sensitivity.rows *= corrected_harms[weight] / plain_harm
-        if weight.is_table:  # Other samples look up other rows.
-            sensitivity.rows[:] = sensitivity.rows.mean()
+        if weight.is_table:  # Other samples look up other rows, but some rows are in all of them.
+            sensitivity.rows = (sensitivity.rows + sensitivity.rows.mean()) / 2
     # A weight that only decides something discrete has no gradient. It counts as the most delicate.
     worst = max((each.of(weight.tensor.float()) for weight, each in found.items()), default=0) or 1
     return {
