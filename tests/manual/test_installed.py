@@ -66,7 +66,9 @@ def plain(wheel, tmp_path_factory):
 def test_the_wheel_holds_every_source_file(wheel):
     packages = [path.parent for path in ROOT.glob("*/packhouse*/__init__.py")]
     files = [(file, package) for package in packages for file in package.rglob("*") if file.is_file()]
-    names = {str(file.relative_to(package.parent)) for file, package in files if file.suffix != ".pyc"}
+    names = {
+        str(file.relative_to(package.parent)) for file, package in files if "__pycache__" not in file.parts
+    }
     assert len(packages) == 3 and names - set(zipfile.ZipFile(wheel).namelist()) == set()
 
 

@@ -53,8 +53,7 @@ def init(
     name = re.sub(r"[^\w.+-]+", "-", stem).strip(".+-")[:100] or "model"
     head = {"name": name, "version": "1", "source": _source(source, root)}
     formats = ["coreml"] if source.rstrip("/").endswith(".mlpackage") else ["coreml", "executorch"]
-    targets = {"targets": [{"format": each} for each in formats]}
-    document = Document("init", head | targets | {"inputs": dict(map(_input, inputs or ()))})
+    document = Document("init", head | {"targets": formats, "inputs": dict(map(_input, inputs or ()))})
     loaded = LoadedConfig(validate(document, BuildConfig), root, document)
     check_files(loaded)
     extras.require("worker", "init")
@@ -63,12 +62,17 @@ def init(
         return yaml.safe_dump(data, sort_keys=False, default_flow_style=flow, allow_unicode=True)
 
     out.write_text(
-        _HEADER + dump(head, False) + dump(_settled(loaded), None) + dump(targets, None) + _FOOTER,
+        _HEADER + dump(head, False) + dump(_settled(loaded), None) + _targets(formats) + _FOOTER,
         encoding="utf-8",
     )
     (root / _SCHEMA_FILE).write_text(schema_text("config"), encoding="utf-8")
     typer.echo(out)
     typer.echo(f"next: packhouse build {shlex.quote(str(out))} --out dist", err=True)
+
+
+def _targets(formats: list[str]) -> str:
+    # Indented, as editors complete keys better in such lists.
+    return "targets:\n" + "".join(f"  - format: {each}\n" for each in formats)
 
 
 def _source(source: str, root: Path) -> dict[str, str]:

@@ -39,7 +39,7 @@ RepairName = Annotated[
 
 
 class Target(Section):
-    format: str
+    format: Annotated[str, only({"type": "string"})]
     name: Name = Field("", description="Its folder, and its `target` in the manifest. By default its format.")
     compression: Compression = Field("none", description="A scheme, or `auto` to choose one for each layer.")
     overrides: dict[str, SchemeName] = Field(
