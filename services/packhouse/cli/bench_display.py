@@ -11,6 +11,7 @@ from rich.table import Table
 
 from packhouse_shared.bench.compare import Change, Comparison
 from packhouse_shared.bench.results import CaseResult, PackageResult, Run, Total
+from packhouse_shared.units import time_text
 
 _TEXT_COLUMNS = {"operator", "args", "model", "package", "reason", "status", "name", "verdict", "placement"}
 
@@ -20,9 +21,7 @@ def _console() -> Console:
 
 
 def _duration(us: float | None) -> str:
-    if not us:
-        return "-"
-    return f"{us:.3g} us" if us < 999.5 else f"{us / 1e3:.3g} ms" if us < 999_500 else f"{us / 1e6:,.2f} s"
+    return time_text(us) if us else "-"
 
 
 def _rate(rate: float | None, share: float | None) -> str:

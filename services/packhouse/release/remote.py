@@ -1,6 +1,5 @@
 """A release check on a server, which judges, records and signs it."""
 
-import re
 from collections.abc import Callable
 from functools import partial
 
@@ -70,5 +69,5 @@ def _submitted(loaded: LoadedConfig) -> Submitted:
         sha256=submission_hash(
             bundled.config, {name: hash_file(file) for name, file in bundled.files.items()}
         ),
-        floating=bool(from_hub) and not re.fullmatch("[0-9a-f]{40}", config.source.revision or ""),
+        floating=bool(from_hub) and not config.source.is_pinned,
     )

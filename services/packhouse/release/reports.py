@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from xml.etree import ElementTree
 
-from packhouse.release.checks.findings import size_text
 from packhouse_shared.release.verdict import Finding, PackageSummary, Verdict
+from packhouse_shared.units import size_text
 
 # Controls, which XML can't hold and terminals obey, and the marks that reorder text.
 _UNSHOWABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")

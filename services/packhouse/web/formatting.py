@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any
 
 from packhouse_shared.interface import format_shape
+from packhouse_shared.units import time_text
 
 NOTHING = "\N{EN DASH}"
 
@@ -51,9 +52,7 @@ def number(value: float) -> str:
 
 @_figure
 def microseconds(value: float) -> str:
-    if value < 999.5:
-        return f"{value:.3g} \N{MICRO SIGN}s"
-    return f"{value / 1e3:.3g} ms" if value < 999_500 else f"{value / 1e6:,.2f} s"
+    return time_text(value, "\N{MICRO SIGN}")
 
 
 @_figure

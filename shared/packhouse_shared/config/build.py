@@ -1,5 +1,6 @@
 """The schema of a model config."""
 
+import re
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
@@ -57,6 +58,11 @@ class Source(Section):
         if self.python and not (self.python_file.endswith(".py") and self.python_function.isidentifier()):
             raise problem(f"write it as file.py:function, not {self.python!r}", "python")
         return self
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether `revision` is a commit, which can't move as a branch or tag can."""
+        return bool(re.fullmatch("[0-9a-f]{40}", self.revision or ""))
 
     @property
     def python_file(self) -> str:

@@ -39,7 +39,8 @@ def functional(program: ExportedProgram) -> ExportedProgram:
         spec.kind == OutputKind.USER_OUTPUT for spec in program.graph_signature.output_specs
     )
     if not is_plain or None in edits:
-        return program.run_decompositions({})
+        retraced: ExportedProgram = program.run_decompositions({})
+        return retraced
     for edit in filter(None, edits):
         edit()
     program.graph.eliminate_dead_code()

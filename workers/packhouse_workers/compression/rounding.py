@@ -113,7 +113,7 @@ def _operands(layer: Node, x: torch.Tensor) -> torch.Tensor:
                 [0, *padding],
                 [1, *dilation],
             )
-        rows = functional.unfold(x, size, dilation, padding, stride).transpose(1, 2).flatten(0, 1)
+        rows = functional.unfold(x, tuple(size), dilation, padding, stride).transpose(1, 2).flatten(0, 1)
     return rows
 
 

@@ -1,6 +1,5 @@
 """One job's work: take an earlier result, or fetch its files, call the pipeline and store what it made."""
 
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -39,9 +38,7 @@ class Job:
         source = self.config.source
         # What a hub's branch or tag points to can change, and only a capture finds out.
         in_folder = any(name.startswith(f"{source.huggingface}/") for name in submitted)
-        movable = (
-            source.huggingface and not in_folder and not re.fullmatch("[0-9a-f]{40}", source.revision or "")
-        )
+        movable = source.huggingface and not in_folder and not source.is_pinned
         captured = self.config.model_copy(update={"targets": [], "gates": Gates(), "benchmarks": []})
         key = None if movable else self._key(captured, submitted)
         if key and (earlier := self._earlier(key, "capture")):

@@ -15,10 +15,3 @@ def finding(check: CheckName, outcome: Outcome | bool, message: str, **more: Any
     if isinstance(outcome, bool):
         outcome = "passed" if outcome else "failed"
     return Finding(check=check, outcome=outcome, message=message, **more)
-
-
-def size_text(size: float) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if abs(size) >= scale:
-            return f"{size / scale:.4g} {unit}"
-    return f"{size:.0f} bytes"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from packhouse.release.checks.findings import about, finding, size_text
+from packhouse.release.checks.findings import about, finding
 from packhouse.release.checks.sizes import no_baseline
 from packhouse.release.plan import Plan, Shipping
 from packhouse_shared.bench.compare import compare
@@ -11,6 +11,7 @@ from packhouse_shared.bench.results import ComputeUnits, PackageResult, Run
 from packhouse_shared.release.pinned import PinnedPackage
 from packhouse_shared.release.policy import CheckName, RunnerLimits, share_of
 from packhouse_shared.release.verdict import Finding
+from packhouse_shared.units import size_text
 
 
 @dataclass(frozen=True)

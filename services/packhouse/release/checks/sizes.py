@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from packhouse.release.checks.findings import finding, size_text
+from packhouse.release.checks.findings import finding
 from packhouse.release.plan import Plan
 from packhouse_shared.release.policy import CheckName, allowed_growth
 from packhouse_shared.release.verdict import Finding
+from packhouse_shared.units import size_text
 
 
 def sizes(plan: Plan) -> Iterator[Finding]:

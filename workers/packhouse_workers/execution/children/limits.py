@@ -10,16 +10,13 @@ from typing import TYPE_CHECKING
 import psutil
 
 from packhouse_shared.errors import LimitError
+from packhouse_shared.units import size_text
 from packhouse_workers.execution.children import folder
 
 if TYPE_CHECKING:
     from packhouse_shared.settings.worker import WorkerSettings
 
 _SURVEY_SECONDS = 0.3
-
-
-def _size(count: int) -> str:
-    return f"{count / 1e9:.3g} GB" if count >= 10**9 else f"{count / 1e6:.4g} MB"
 
 
 def _resident(process: psutil.Process) -> int:
@@ -67,7 +64,7 @@ class Limits:
         sizes = [_resident(process) for process in self._processes]
         over = sum(sizes) > self._settings.job_memory
         if over and (self._was_over or max(sizes) > self._settings.job_memory):
-            limit = _size(self._settings.job_memory)
+            limit = size_text(self._settings.job_memory)
             raise LimitError(f"The model passed the memory limit of {limit} (PACKHOUSE_JOB_MEMORY)")
         self._was_over = over
 
@@ -76,5 +73,5 @@ class Limits:
             raise self.disk_error()
 
     def disk_error(self) -> LimitError:
-        limit = _size(self._settings.job_disk)
+        limit = size_text(self._settings.job_disk)
         return LimitError(f"The model passed the disk limit of {limit} (PACKHOUSE_JOB_DISK)")
