@@ -53,7 +53,7 @@ def timed(command: list[Any], cache: Path) -> Run:
                 peak, *(each.memory_info().rss for each in (process, *process.children(recursive=True)))
             )
         with suppress(psutil.TimeoutExpired):
-            return Run(passed=process.wait(0.1) == 0, seconds=time.perf_counter() - start, peak_bytes=peak)
+            return Run(passed=process.wait(0.05) == 0, seconds=time.perf_counter() - start, peak_bytes=peak)
 
 
 def config_for(model: str, variants: list[str]) -> dict[str, Any]:
@@ -106,8 +106,10 @@ def compare(model: str, children: Children, work: Path) -> None:
         sum(run.seconds for run in scripts.values()) if all(run.passed for run in scripts.values()) else None
     )
     row("five variants, cold", total, ours(config, work).seconds)
-    row("the same build again", total, ours(config, work).seconds)
-    row("one gate changed", total, ours(config | {"gates": {"min_psnr_db": 1}}, work).seconds)
+    again = sorted(ours(config, work).seconds for _ in range(5))
+    print(f"| the same build again, five times | | {', '.join(f'{each:.2f}' for each in again)} s | |")
+    changed = ours(config | {"gates": {"min_psnr_db": 1}}, work)
+    print(f"| one gate changed | | {changed.seconds:.2f} s | |")
     if failed := [variant for variant, run in scripts.items() if not run.passed]:
         print(f"\nThe script fails on: {', '.join(failed)}")
 
