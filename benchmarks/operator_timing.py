@@ -40,12 +40,13 @@ def time_fixed(timer, cases):
     return time.perf_counter() - start, medians
 
 
-def time_adaptive(session, cases):
-    from packhouse_workers.bench.procedure import retry_noisy
+def time_adaptive(session, other, cases):
+    from packhouse_workers.bench.procedure import confirm, retry_noisy
 
     start = time.perf_counter()
     results = {index: session.run(case) for index, case in enumerate(cases)}
     retry_noisy(session, dict(enumerate(cases)), results)
+    confirm(other, dict(enumerate(cases)), results)
     return time.perf_counter() - start, list(results.values())
 
 
@@ -80,12 +81,13 @@ def main():
     torch.set_num_threads(given.threads or torch.get_num_threads())
     setup = Setup(given.device, Method(cache=given.cache), given.threads)
     timer = Timer(setup.device, setup.method)
-    with Session(setup) as session:
+    with Session(setup) as session, Session(setup) as other:
         # Neither side pays for starting up, or for loading the device's libraries.
         timer.run(cases[0].operator, cases[0].args)
         session.run(cases[0])
+        other.run(cases[0])
         fixed_seconds, expected = time_fixed(timer, cases)
-        seconds, results = time_adaptive(session, cases)
+        seconds, results = time_adaptive(session, other, cases)
     if unmeasured := [result.reason for result in results if not result.median_us]:
         sys.exit(f"{len(unmeasured)} cases were not timed: {unmeasured[0]}")
     print(f"{timer.description}, {given.cache} cache, load average {os.getloadavg()[0]:.1f}")

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from packhouse_shared.bench.cases import Case
-from packhouse_shared.bench.results import Measurement
+from packhouse_shared.bench.results import Device, Measurement
 from packhouse_workers.bench.probe import Probe
-from packhouse_workers.bench.procedure import retry_noisy
+from packhouse_workers.bench.procedure import confirm, retry_noisy
 from packhouse_workers.bench.session import Session
 
 CASES = {0: Case("aten.relu.default", "((T([4], f32),), {})")}
@@ -20,6 +20,8 @@ def result(median_us, probe_us, noisy=False):
 
 class Replayed(Session):
     """Gives the results in turn, on a core whose quiet probe takes 5 us."""
+
+    device = Device("cpu", "any", "any", 1, {})
 
     def __init__(self, *results):
         self.left, self._best_probe_us = list(results), 5
@@ -43,6 +45,13 @@ def test_two_more_tries_are_all_on_a_quiet_core_or_without_patience(probe_us, pa
     results = {0: Measurement(status="ok", median_us=13, probe_us=probe_us, noisy=True)}
     retry_noisy(session, CASES, results, least_patience=patience)
     assert (results[0].median_us, results[0].noisy) == (12, True)
+
+
+@pytest.mark.parametrize(("second", "kept"), [(result(10, 5), 10), (result(13, 5), 12), (result(10, 9), 12)])
+def test_the_faster_of_two_processes_stands_unless_it_was_noisy(second, kept):
+    results = {0: result(12, 5)}
+    confirm(Replayed(second), CASES, results)
+    assert results[0].median_us == kept
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a thread choose its core")

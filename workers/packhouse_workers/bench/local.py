@@ -12,10 +12,12 @@ from packhouse_shared.bench.history import History, open_history
 from packhouse_shared.bench.results import Measurement, Peak, Run, compute_type
 from packhouse_shared.bench.schedule import Limits, Plan, make_plan, out_of_time
 from packhouse_workers.bench.exclusive import exclusive
-from packhouse_workers.bench.procedure import measure_peak, retry_noisy, time_case
+from packhouse_workers.bench.procedure import confirm, measure_peak, retry_noisy, time_case, worth_confirming
 from packhouse_workers.bench.session import Session, Setup
 
 _PROGRESS_SECONDS = 5
+# About what a second timing process needs to import torch.
+_START_SECONDS = 5
 
 
 @dataclass
@@ -75,6 +77,11 @@ class LocalRun:
                 history.keep(self.cases[index].key, results[index])
         timed = {index: self.cases[index] for index in results}
         retry_noisy(session, timed, results, deadline)
+        if time.monotonic() + _START_SECONDS < deadline and any(
+            worth_confirming(session, each) for each in results.values()
+        ):
+            with Session(self.setup) as other:
+                confirm(other, timed, results, deadline)
         for index, case in timed.items():
             history.keep(case.key, session.review(results[index]))
         return {index: out_of_time() for index in plan.expected} | results

@@ -55,6 +55,25 @@ def retry_noisy(
                     results[index] = replace(new, seconds=min(new.seconds or 0, old.seconds or 0))
 
 
+def worth_confirming(session: Session, result: Measurement) -> bool:
+    return (
+        session.device.kind == "cpu"
+        and bool(result.median_us)
+        and (result.seconds or 0) < _WORTH_RETRYING_SECONDS
+    )
+
+
+def confirm(
+    other: Session, cases: Mapping[int, Case], results: dict[int, Measurement], deadline: float = math.inf
+) -> None:
+    """Now and then an operator is slower for the whole life of one process. The faster of two stands."""
+    for index, case in cases.items():
+        if worth_confirming(other, old := results[index]) and time.monotonic() < deadline:
+            new = other.run(case)
+            if new.median_us and new.median_us < (old.median_us or math.inf) and (old.noisy or not new.noisy):
+                results[index] = new
+
+
 def _case(operator: str, *tensors: TensorSpec) -> Case:
     return Case(operator, format_arguments(Arguments(tensors, {})))
 
