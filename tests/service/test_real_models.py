@@ -49,7 +49,8 @@ def test_submit_writes_the_same_folder_as_build(real, tmp_path):
 
 
 def test_a_changed_gate_redoes_nothing_and_another_project_everything(real, tmp_path):
-    (tmp_path / "model.py").write_text(MODEL)
+    # A model that no other test has put in this server's cache.
+    (tmp_path / "model.py").write_text(MODEL.replace("16", "24"))
 
     def redone(client, min_psnr_db):
         config = {"name": "gated", "source": {"python": "model.py:build"}, "targets": ["coreml"]}
