@@ -14,8 +14,9 @@ from packhouse_workers.bench.probe import Probe
 # Quick calls are made in bursts of about this long, and a burst's median is one sample.
 _BURST_SECONDS = 2e-4
 _MOST_IN_A_BURST = 100
-# A call this slow is warm after one try, and a probe at its ends says little about its middle.
+# A call this slow is warm after one try, and too long to drop its samples for a busy core.
 _SLOW_SECONDS = 0.03
+_READINGS_AFTER_A_SLOW_CALL = 200
 
 
 @dataclass(frozen=True)
@@ -64,12 +65,19 @@ class Sampler:
 
     def _measure_slow(self, call: Action, restore: Action | None, samples: list[float]) -> Measurement:
         """Each such call averages over much noise by itself, so a few that agree are enough."""
-        effort = self._effort
+        effort, probes = self._effort, [self._settled_probe()]
         while not self._is_enough(samples, effort.fewest_samples - 1):
             if len(samples) >= effort.fewest_samples and sum(samples) / 1e6 > effort.most_seconds:
                 break
             samples += self._clock.time(call, restore, 1)
-        return self._summary(samples)
+            probes.append(self._settled_probe())
+        result = self._summary(samples)
+        result.probe_us = statistics.fmean(probes) or None
+        return result
+
+    def _settled_probe(self) -> float:
+        """Over a few milliseconds, as a long call leaves the caches cold and the clock lowered."""
+        return statistics.median(self._probe() for _ in range(_READINGS_AFTER_A_SLOW_CALL))
 
     def _warm_up(self, call: Action, restore: Action | None) -> int:
         """Gives the number of calls in a burst."""
