@@ -24,6 +24,9 @@ _KINDS = ("huggingface", "file", "python")
 _Function = Annotated[FilePath, only(text(r".+\.py *: *[^ .:/]+", "Write it as file.py:function."))]
 
 
+COMMIT = re.compile("[0-9a-f]{40}")
+
+
 class Source(Section):
     model_config = ConfigDict(
         json_schema_extra={
@@ -62,7 +65,7 @@ class Source(Section):
     @property
     def is_pinned(self) -> bool:
         """Whether `revision` is a commit, which can't move as a branch or tag can."""
-        return bool(re.fullmatch("[0-9a-f]{40}", self.revision or ""))
+        return bool(COMMIT.fullmatch(self.revision or ""))
 
     @property
     def python_file(self) -> str:

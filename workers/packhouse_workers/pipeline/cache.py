@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 import packhouse_shared
 import packhouse_workers
-from packhouse_shared.hashing import hash_file, hash_files, hash_listing, size_of
+from packhouse_shared.hashing import fingerprint, hash_file, hash_files, hash_listing, size_of
 
 if TYPE_CHECKING:
     from packhouse_shared.settings.worker import WorkerSettings
@@ -40,14 +40,6 @@ def _own_code() -> str:
         for file in sorted(Path(package.__path__[0]).rglob("*.py")):
             digest.update(file.read_bytes())
     return digest.hexdigest()
-
-
-def _hash_json(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
-
-
-def cache_key(*inputs: Any) -> str:
-    return _hash_json([tool_versions(), _own_code(), platform.system(), platform.machine(), *inputs])
 
 
 @dataclass(frozen=True)
@@ -82,7 +74,9 @@ class StageCache:
         return cls(settings.cache_dir / "stages", settings.cache_size, bucket)
 
     def key(self, *inputs: Any) -> str:
-        return cache_key(self.scope, *inputs)
+        return fingerprint(
+            tool_versions(), _own_code(), platform.system(), platform.machine(), self.scope, *inputs
+        )
 
     def peek(self, key: str) -> Any:
         """The result and the files' hashes, or None."""
@@ -94,7 +88,7 @@ class StageCache:
             seal, _, text = (self.folder / key / "entry").read_text(encoding="utf-8").partition("\n")
         except (OSError, ValueError):
             return None
-        return json.loads(text) if seal == _hash_json([key, text]) else None
+        return json.loads(text) if seal == fingerprint(key, text) else None
 
     def restore(
         self,
@@ -130,11 +124,11 @@ class StageCache:
             return entry
         # A cache that is full or read-only only makes the next build slower.
         with suppress(OSError), self._new_entry(key) as new:
-            for name in entry.files if files else ():
-                assert files
-                _copy(files / name, new / "files" / name, link)
+            if files:
+                for name in entry.files:
+                    _copy(files / name, new / "files" / name, link)
             text = json.dumps(vars(entry))
-            (new / "entry").write_text(f"{_hash_json([key, text])}\n{text}", encoding="utf-8")
+            (new / "entry").write_text(f"{fingerprint(key, text)}\n{text}", encoding="utf-8")
             if self.bucket:
                 self.bucket.upload(key, new)
         return entry

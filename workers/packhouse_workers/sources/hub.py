@@ -2,15 +2,14 @@
 
 import json
 import os
-import re
 import shutil
 from pathlib import Path, PurePosixPath
 
+from packhouse_shared.config.build import COMMIT
 from packhouse_shared.errors import InputError, MachineError
 
 # Configs, tokenizers and preprocessors. Code and pickles are never fetched.
 _WANTED_SUFFIXES = (".json", ".txt", ".model", ".jinja")
-_COMMIT = re.compile("[0-9a-f]{40}")
 _OFFLINE_VARIABLES = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
 _LOOKUP_SECONDS = 3
 
@@ -29,7 +28,7 @@ def current_commit(model_id: str, revision: str | None) -> str | None:
     from urllib.parse import quote
     from urllib.request import urlopen
 
-    if revision and _COMMIT.fullmatch(revision):
+    if revision and COMMIT.fullmatch(revision):
         return revision
     if any(os.environ.get(name, "").upper() in ("1", "ON", "YES", "TRUE") for name in _OFFLINE_VARIABLES):
         return None
@@ -40,7 +39,7 @@ def current_commit(model_id: str, revision: str | None) -> str | None:
             commit = str(json.load(answer)["sha"])
     except (OSError, HTTPException, ValueError, KeyError, TypeError):
         return None
-    return commit if _COMMIT.fullmatch(commit) else None
+    return commit if COMMIT.fullmatch(commit) else None
 
 
 def fetch(model_id: str, revision: str | None, into: Path) -> str:
