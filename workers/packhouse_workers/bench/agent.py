@@ -1,7 +1,6 @@
 """A runner: attaches this machine to a server, and times what the server leases to it."""
 
 import platform
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +20,7 @@ from packhouse_workers.bench.packages import available_runtimes, installed_versi
 from packhouse_workers.bench.procedure import measure_peak, retry_noisy, time_case, worth_retrying
 from packhouse_workers.bench.session import Session, Setup
 from packhouse_workers.execution.children import Children
+from packhouse_workers.execution.workspace import workspace
 
 _POLL_SECONDS = 1.0
 # Results are sent at least this often, between cases.
@@ -144,8 +144,8 @@ class Agent:
             send(ready | noisy)
 
     def _time_package(self, work: PackageWork) -> list[PackageResult]:
-        with tempfile.TemporaryDirectory(prefix="packhouse-") as name:
-            folder = Path(name).resolve()
+        with workspace() as work_folder:
+            folder = work_folder.resolve()
             for path in (work.path, *work.files):
                 if folder not in (folder / path).resolve().parents:
                     return [work.unmeasured("failed", f"the file name {path!r} leads out of its folder")]

@@ -12,6 +12,8 @@ class Format:
     suffix: str
     # Whether its converter can act on `Conversion.diagnose`.
     diagnoses: bool = False
+    # Whether its converter has a DIALECT and a BOUNDARY, to which graphs are repaired.
+    repairs_graphs: bool = False
     # Modules that a warm parent imports ahead of the converter.
     first: tuple[str, ...] = ()
 
@@ -31,8 +33,14 @@ class Format:
 FORMATS = {
     each.name: each
     for each in (
-        Format("coreml", ".mlpackage", diagnoses=True, first=(f"{__name__}.coreml.quick_import",)),
-        Format("executorch", ".pte", diagnoses=True),
+        Format(
+            "coreml",
+            ".mlpackage",
+            diagnoses=True,
+            repairs_graphs=True,
+            first=(f"{__name__}.coreml.quick_import",),
+        ),
+        Format("executorch", ".pte", diagnoses=True, repairs_graphs=True),
         Format("lite", ".ptl", diagnoses=True),
     )
 }

@@ -27,6 +27,10 @@ PRELOAD = (
 )  # fmt: skip
 
 
+def converter_imports(format_name: str) -> list[str]:
+    return [CONVERT, *EXPORT, *FORMATS[format_name].converter_imports]
+
+
 @dataclass(frozen=True)
 class Context:
     children: Children

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import shutil
-import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -16,10 +15,12 @@ from packhouse_shared.config.targets import MANIFEST_FILE
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.events import Event
 from packhouse_shared.manifest import CaptureRecord, Failure, Manifest, TargetResult, assemble
+from packhouse_workers.execution.workspace import workspace
 from packhouse_workers.formats import FORMATS
 from packhouse_workers.pipeline.capturing import Capturing
 from packhouse_workers.pipeline.context import CONVERT, VERIFY, Context
-from packhouse_workers.pipeline.packaging import CaptureNeededError, package
+from packhouse_workers.pipeline.packaging import CaptureNeededError, needs_converting, package
+from packhouse_workers.pipeline.variants import repairing_once
 
 # Each holds a copy of the model in memory.
 _MOST_TARGETS_AT_ONCE = 4
@@ -27,8 +28,8 @@ _MOST_TARGETS_AT_ONCE = 4
 
 def build(config: BuildConfig, root: Path, out: Path, context: Context) -> Manifest:
     outdir.prepare(out)
-    with tempfile.TemporaryDirectory(prefix="packhouse-") as work:
-        captured, staged = Path(work, "capture"), Path(work, "out")
+    with workspace() as work:
+        captured, staged = work / "capture", work / "out"
         staged.mkdir()
         try:
             record, results = _run_stages(
@@ -92,7 +93,11 @@ def _package_all(
     # The longest first, so that the cores finish together.
     ordered = sorted(targets, key=lambda each: (each.compression != AUTO, each.format != "executorch"))
     results = {}
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_TARGETS_AT_ONCE)) as pool:
+    uncached = [each for each in ordered if needs_converting(config, each, captured, context)]
+    with (
+        repairing_once(uncached, captured, context.children),
+        ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_TARGETS_AT_ONCE)) as pool,
+    ):
         jobs = {
             each.name: pool.submit(package, config, each.name, captured, staged, context) for each in ordered
         }

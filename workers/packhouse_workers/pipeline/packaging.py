@@ -21,7 +21,8 @@ from packhouse_workers.execution.children import Task
 from packhouse_workers.formats import FORMATS
 from packhouse_workers.formats.protocol import OPERATOR_LIST, Converted
 from packhouse_workers.pipeline.cache import Entry
-from packhouse_workers.pipeline.context import CONVERT, EXPORT, VERIFY, Context, Stage
+from packhouse_workers.pipeline.context import CONVERT, VERIFY, Context, Stage, converter_imports
+from packhouse_workers.pipeline.variants import shared_repair
 from packhouse_workers.verify.gates import FP16_MARGIN_DB, SIZE_GATE, Measured, apply_gates
 
 
@@ -59,6 +60,12 @@ def package(
         except (RefusedError, InputError) as error:
             return TargetResult(failure=Failure.of(target_name, job.stage, error))
         return job.place(attempt, out)
+
+
+def needs_converting(config: BuildConfig, target: Target, capture_folder: Path, context: Context) -> bool:
+    """False too while the capture is only an outline, from which nothing can be converted."""
+    job = _Job(config, target, CaptureFolder(capture_folder.absolute()), Path(), context)
+    return job.capture.is_whole and not (context.cache and context.cache.peek(job.conversion_key("convert")))
 
 
 def file_stem(name: str) -> str:
@@ -126,19 +133,22 @@ class _Job:
             arguments,
             path.parent,
             [self.capture.path],
-            [CONVERT, *EXPORT, *kind.converter_imports],
+            converter_imports(kind.name),
+            shared_repair(self.target, self.capture.path),
         )
         self.stage = "convert"
-        uses_gates = stage_name == "repair" or self.target.compression == AUTO
-        key = self._key(stage_name, *self._conversion_inputs(uses_gates))
+        key = self.conversion_key(stage_name)
         with self.context.stage(stage_name, self.target.name) as stage:
             entry = self._cached(stage, task, key, path.parent)
             return path, _digest(entry.files, path.name), Converted.model_validate(entry.result)
 
-    def _conversion_inputs(self, uses_gates: bool) -> list[Any]:
+    def conversion_key(self, stage_name: str) -> str:
+        uses_gates = stage_name == "repair" or self.target.compression == AUTO
         config = self.config.model_dump(mode="json", include={"name", "version", "metadata", "labels"})
         gates = self.config.gates_for(self.target).model_dump(mode="json") if uses_gates else None
-        return [config, self.target.model_dump(mode="json", exclude={"name", "gates"}), gates]
+        return self._key(
+            stage_name, config, self.target.model_dump(mode="json", exclude={"name", "gates"}), gates
+        )
 
     @cached_property
     def _capture_digest(self) -> str:

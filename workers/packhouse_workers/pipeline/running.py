@@ -1,7 +1,6 @@
 """Runs a package in a child, so that a damaged one can't take the command down with its runtime."""
 
 import shutil
-import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -9,16 +8,17 @@ from typing import Any
 
 from packhouse_shared.settings.worker import WorkerSettings
 from packhouse_workers.execution.children import Children, Task
+from packhouse_workers.execution.workspace import workspace
 
 
 def run_package(
     package: Path, inputs: Path, out: Path, method: str | None, steps: bool, log: Callable[[str], None]
 ) -> dict[str, Any]:
     with (
-        tempfile.TemporaryDirectory(prefix="packhouse-") as work,
+        workspace() as work,
         Children(WorkerSettings(), confine=False) as children,
     ):
-        written = Path(work, "outputs.npz")
+        written = work / "outputs.npz"
         arguments = {
             "package": str(package.absolute()),
             "inputs": str(inputs.absolute()),
@@ -26,7 +26,7 @@ def run_package(
             "method_name": method,
             "steps": steps,
         }
-        task = Task("packhouse_workers.formats.arrays:run", arguments, Path(work))
+        task = Task("packhouse_workers.formats.arrays:run", arguments, work)
         result: dict[str, Any] = children.run(
             task, on_progress=lambda _: None, on_log=log, cancel=threading.Event()
         )

@@ -3,6 +3,6 @@
 from packhouse_workers.execution.children.channel import progress
 from packhouse_workers.execution.children.runner import Children
 from packhouse_workers.execution.children.support import SandboxSupport, sandbox_support
-from packhouse_workers.execution.children.task import Task
+from packhouse_workers.execution.children.task import HeadStart, Task
 
-__all__ = ["Children", "SandboxSupport", "Task", "progress", "sandbox_support"]
+__all__ = ["Children", "HeadStart", "SandboxSupport", "Task", "progress", "sandbox_support"]

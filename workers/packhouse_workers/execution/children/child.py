@@ -11,6 +11,7 @@ import tempfile
 import traceback
 from contextlib import suppress
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import NoReturn
 
 from packhouse_shared.errors import LimitError, PackhouseError, RefusedError
@@ -58,8 +59,7 @@ def _run() -> None:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         _settle(order)
         channel.send("ready")
-        module, _, name = order.function.partition(":")
-        channel.send("result", getattr(importlib.import_module(module), name)(**order.arguments))
+        channel.send("result", resolve_name(order.function)(**order.arguments))
     except PackhouseError as error:
         channel.send("error", error.to_json())
     except BaseException as error:

@@ -4,18 +4,19 @@ import shutil
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from packhouse_shared.errors import CancelledError, MachineError, RefusedError
 from packhouse_workers.execution.children import folder
+from packhouse_workers.execution.children.branch import Branch
 from packhouse_workers.execution.children.limits import Limits
 from packhouse_workers.execution.children.supervision import supervise
 from packhouse_workers.execution.children.support import sandbox_support
-from packhouse_workers.execution.children.task import Order, Task
-from packhouse_workers.execution.children.warm import WarmParent
+from packhouse_workers.execution.children.task import HeadStart, Order, Task
+from packhouse_workers.execution.children.warm import Forker, WarmParent
 
 if TYPE_CHECKING:
     from packhouse_shared.settings.worker import WorkerSettings
@@ -43,6 +44,7 @@ class Children:
         self._workspace = workspace
         self._lock = threading.Lock()
         self._warm: WarmParent | None = None
+        self._branches: dict[HeadStart, Branch] = {}
         self._closed = False
         self.isolated = confine and sandbox_support().available
 
@@ -68,6 +70,27 @@ class Children:
         """Starts importing trusted modules for later tasks, and returns at once."""
         self._warm_parent().request(modules)
 
+    @contextmanager
+    def ahead(self, start: HeadStart, preload: Sequence[str]) -> Iterator[None]:
+        """Has `start` done once for the tasks that name it, and returns at once.
+
+        That happens outside any sandbox, so confined children each do it for themselves.
+        """
+        if self._confine or not self._fork:
+            yield
+            return
+        self._branches[start] = Branch(self._warm_parent(), start, preload)
+        try:
+            yield
+        finally:
+            self._branches.pop(start).close()
+
+    def _forker(self, task: Task, cancelled: Callable[[], bool]) -> Forker:
+        branch = self._branches.get(task.head_start) if task.head_start else None
+        if branch and branch.becomes_ready(self._settings.job_seconds, cancelled):
+            return branch
+        return self._warm_parent()
+
     def run(
         self,
         task: Task,
@@ -77,11 +100,15 @@ class Children:
         cancel: threading.Event,
     ) -> Any:
         """Returns the function's result. The callbacks run on the calling thread."""
+
+        def cancelled() -> bool:
+            return cancel.is_set() or self._closed
+
         if cancel.is_set():
             raise CancelledError("The work was cancelled")
         write = task.write.resolve()
         try:
-            warm = self._warm_parent()
+            warm = self._forker(task, cancelled)
             write.mkdir(parents=True, exist_ok=True)
             known = folder.hazards(write) if self._confine else {}
             scratch = tempfile.mkdtemp(prefix=".scratch-", dir=write)
@@ -101,9 +128,7 @@ class Children:
         hazard: RefusedError | None = None
         try:
             limits = Limits(self._settings, write)
-            result = supervise(
-                warm, order, limits, on_progress, on_log, lambda: cancel.is_set() or self._closed
-            )
+            result = supervise(warm, order, limits, on_progress, on_log, cancelled)
         finally:
             with suppress(RecursionError):
                 shutil.rmtree(scratch, ignore_errors=True)

@@ -19,7 +19,7 @@ from packhouse_workers.execution.children import modes
 from packhouse_workers.execution.children.channel import Inbox, Log
 from packhouse_workers.execution.children.limits import Limits
 from packhouse_workers.execution.children.task import Order
-from packhouse_workers.execution.children.warm import WarmParent
+from packhouse_workers.execution.children.warm import Forker
 
 _TICK_SECONDS = 0.05
 _IMPORT_SECONDS = 900
@@ -71,7 +71,7 @@ def _pump(feed: Callable[[bytes], None], fd: int) -> bool:
 
 
 def supervise(
-    warm: WarmParent,
+    warm: Forker,
     order: Order,
     limits: Limits,
     on_progress: Callable[[dict[str, Any]], None],

@@ -1,6 +1,7 @@
 """The warm parent: imports the heavy modules once, then forks a keeper and a child for each task.
 
 It sees only module names. A task's order goes straight to its child, so no later child inherits it.
+A branch is a fork of it that calls one function, and then forks children in the same way.
 """
 
 import ctypes
@@ -14,6 +15,7 @@ import socket
 import sys
 import traceback
 from contextlib import suppress
+from pkgutil import resolve_name
 from typing import NoReturn
 
 from packhouse_workers.execution.children import child, keeper, linux
@@ -38,8 +40,12 @@ def _preload(modules: list[str]) -> None:
     for name in missing:
         with suppress(Exception):  # the child that needs it tries again, and reports why
             importlib.import_module(name)
-    gc.freeze()  # or each child's collector would visit, and so copy, every page
+    _get_ready_to_fork()
     gc.enable()
+
+
+def _get_ready_to_fork() -> None:
+    gc.freeze()  # or each child's collector would visit, and so copy, every page
     _stop_openmp()
     child.flush()
 
@@ -81,6 +87,21 @@ def _become_keeper(lifeline: int, order: int, output: int, channel: int, *, fres
         os._exit(1)
 
 
+def _become_branch(control: socket.socket, trunk: int) -> NoReturn:
+    try:
+        linux.die_with(trunk)
+        _keepers.clear()
+        control.sendall(b"%d\n" % os.getpid())
+        with control.makefile("rb") as lines:
+            start = json.loads(lines.readline())
+        resolve_name(start["function"])(*start["arguments"])
+        _get_ready_to_fork()
+        control.sendall(b"\n")
+        _serve(control, fresh=False)
+    finally:
+        os._exit(1)  # After a failure each task takes those steps itself, and reports it.
+
+
 def _reap(*_: object) -> None:
     for pid in list(_keepers):
         with suppress(ChildProcessError):
@@ -91,12 +112,17 @@ def _reap(*_: object) -> None:
 _keepers: set[int] = set()
 
 
-def main(parent: int, *, fresh: bool) -> None:
+def main(parent: int, *, fresh: bool) -> NoReturn:
     """With `fresh`, nothing is preloaded and each child is a new interpreter."""
     linux.die_with(parent)
     control = socket.socket(fileno=os.dup(0))  # also keeps CHANNEL_FD from any module's use
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGCHLD, _reap)
+    _serve(control, fresh=fresh)
+
+
+def _serve(control: socket.socket, *, fresh: bool) -> NoReturn:
+    me = os.getpid()
     while True:
         request, fds, _, _ = socket.recv_fds(control, REQUEST_BYTES, 4)
         if not request:
@@ -109,6 +135,9 @@ def main(parent: int, *, fresh: bool) -> None:
             _preload(json.loads(request))
         if fds:
             if (pid := os.fork()) == 0:
+                if len(fds) == 1:
+                    control.close()
+                    _become_branch(socket.socket(fileno=fds[0]), me)
                 _become_keeper(*fds, fresh=fresh)
             _keepers.add(pid)
             _reap()
