@@ -151,6 +151,9 @@ def test_an_existing_package_keeps_all_but_its_weights(tmp_path):
             < share * package.weights_folder(tmp_path / "Old.mlpackage").joinpath("weight.bin").stat().st_size
         )
         assert 15 < built.verification.psnr_db < 200
+        assert {(each["scheme"], 0 < each["error"] < 0.2) for each in built.converted.details["weights"]} == {
+            (scheme, True)
+        }
     assert captured.build("coreml", compression="int4").sha256 == built.sha256
 
 

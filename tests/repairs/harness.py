@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.interface import Port, Range
 from packhouse_shared.manifest import CapturedMethod
-from packhouse_workers.capture.folder import CaptureIndex, SampleInfo
+from packhouse_workers.capture.folder import CaptureFolder, CaptureIndex, SampleInfo
 from packhouse_workers.capture.places import Places
 from packhouse_workers.capture.routes import export, flexible_spans
 from packhouse_workers.capture.saved import SavedSample
@@ -102,6 +102,8 @@ def _draw(name, number):
 class Capture:
     """Stands in for a capture folder."""
 
+    folder = CaptureFolder(Path("in-memory"))
+
     def __init__(self, cases, samples=4):
         model = SideBySide(cases).eval()
         self._samples = []
@@ -136,6 +138,9 @@ class Capture:
 
     def samples(self, method, *, calibration_only=False):
         return [each for each in self._samples if each.info.calibration or not calibration_only]
+
+    def example(self, method):
+        return self._samples[0]
 
 
 @dataclass

@@ -47,10 +47,9 @@ def test_the_report_of_a_real_build_stands_alone(build, tab):
     expect(tab.locator("#verdict")).to_have_css("border-radius", "10px")
     for number, package in enumerate(made.manifest.packages):
         expect(tab.locator("tbody tr").nth(number)).to_contain_text(f"{package.verification.psnr_db:.1f} dB")
-        error = 100 * 10 ** (-package.verification.psnr_db / 20)
         errors = {
-            "half": ("Error by output", f"{error:.3g}%", "the gate allows 3.16%", "comes from fp16"),
-            "exact": ("Error by output", "there is no error by layer"),
+            "half": ("Error by layer", "that fp16 adds in each layer"),
+            "exact": ("Error by output", "the gate allows 3.16%", "there is no error by layer"),
         }.get(package.target, ("Error by layer",))
         for text in ("Where the bytes go", *errors, "import ", "[2, 64]"):
             expect(tab.locator(f"#package-{number + 1}")).to_contain_text(text)

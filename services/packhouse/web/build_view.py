@@ -33,11 +33,12 @@ class _Candidate(BaseModel):
 
 
 class _Compression(BaseModel):
-    """The keys of a package's `details` that compression writes."""
+    """The keys of a package's `details` that say how its weights are stored, and what that costs."""
 
     layers: dict[str, int] = {}
     weights: list[_Weight] = []
     error_shares: dict[str, float | None] = {}
+    fp16_errors: dict[str, float | None] = {}
     candidates: list[_Candidate] = []
     recipe: dict[str, Any] = {}
 
@@ -99,12 +100,15 @@ class PackageView:
         if rows := bars((Bar(w.name, w.error, _percent(w.error), w.scheme) for w in weights if w.error), 9):
             note = "How far each stored weight is from the model's own, as relative RMS error."
             return Errors("layer", rows, note)
-        if self.package.compression != "none" or self.compression.layers:
-            reason = "The build recorded no error for this package's layers."
-        elif self.package.details.get("precision") == "fp16":
-            reason = "Nothing is compressed. The error comes from fp16, and is not measured by layer."
+        halves = self.compression.fp16_errors.items()
+        if rows := bars((Bar(name, error, _percent(error)) for name, error in halves if error), 9):
+            note = "The relative RMS error that fp16 adds in each layer, given exact inputs, on one sample."
+            return Errors("layer", rows, note)
+        is_exact = self.package.compression == "none" and self.package.details.get("precision") != "fp16"
+        if is_exact and not self.compression.layers:
+            reason = "Nothing is compressed or rounded, so there is no error by layer."
         else:
-            reason = "Nothing is compressed, so there is no error by layer."
+            reason = "The build recorded no error for this package's layers."
         limits = [gate.limit for gate in self.package.gates if gate.name == "min_psnr_db" and not gate.output]
         allowed = _error_at(limits[0]) if limits and limits[0] is not None else 0
         rows = bars(self._output_errors(), 9, full=allowed)

@@ -65,14 +65,18 @@ def module_path(qualified_name: str) -> str | None:
     return re.sub(r"^model(\.|$)", "", qualified_name) or None
 
 
+def node_module(node: torch.fx.Node) -> str:
+    modules = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    return (module_path(modules[-1]) if modules else None) or "(top level)"
+
+
 def node_cause(node: torch.fx.Node, message: str, hint: str | None = None) -> Cause:
     """Points at a node of a captured graph, or at the node that a repair made it from."""
-    modules = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
     frame = _FRAME.search(node.meta.get("stack_trace") or "")
     return Cause(
         message,
         operator=str(node.meta.get("origin", node.target)),
-        module=(module_path(modules[-1]) if modules else None) or "(top level)",
+        module=node_module(node),
         source=f"{frame['file']}:{frame['line']}: {frame['code'] or ''}".rstrip(": ") if frame else None,
         hint=hint,
     )

@@ -10,8 +10,7 @@ from packhouse_workers.capture.saved import SavedSample
 from packhouse_workers.compression.calibration import Calibration
 from packhouse_workers.formats.package import to_feature
 from packhouse_workers.repairs.half import HalfRuntime
-
-_MASK_MAGNITUDE = 1e30
+from packhouse_workers.verify.compare import MASK_MAGNITUDE
 
 
 def output_peaks(calibration: Calibration) -> dict[str, float]:
@@ -21,7 +20,7 @@ def output_peaks(calibration: Calibration) -> dict[str, float]:
         outputs = torch.cat([sample.outputs[port.name].flatten() for sample in calibration.samples])
         if outputs.is_floating_point() or outputs.is_complex():
             sizes = outputs.abs().double().nan_to_num(0)
-            if (sizes := sizes[sizes < _MASK_MAGNITUDE]).any():
+            if (sizes := sizes[sizes < MASK_MAGNITUDE]).any():
                 peaks[port.name] = float(sizes.max())
     return peaks
 
@@ -65,7 +64,7 @@ class Prober:
 
     def _projection(self, output: torch.Tensor, unit: float) -> torch.Tensor:
         output = torch.view_as_real(output) if output.is_complex() else output
-        values = output[output.abs() < _MASK_MAGNITUDE].float()
+        values = output[output.abs() < MASK_MAGNITUDE].float()
         signs = torch.randint(2, values.shape, generator=self._generator) * 2 - 1
         return (values * signs).sum() / (unit * math.sqrt(max(len(values), 1)))
 

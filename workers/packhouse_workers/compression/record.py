@@ -20,7 +20,7 @@ def outstanding_weights(compressed: Iterable[tuple[Weight, Scheme, Stored]]) -> 
             "name": weight.name,
             "scheme": str(scheme),
             "size_bytes": stored.size_bytes,
-            "error": float(f"{error:.2g}"),
+            "error": _two_digits(error),
         }
     ranked = (sorted(rows.values(), key=lambda row: -row[key])[:_KEPT] for key in ("size_bytes", "error"))
     return list({row["name"]: row for top in ranked for row in top}.values())
@@ -28,5 +28,16 @@ def outstanding_weights(compressed: Iterable[tuple[Weight, Scheme, Stored]]) -> 
 
 def largest_shares(errors: Mapping[str, float]) -> dict[str, float]:
     total = sum(errors.values()) or 1
-    shares = {name: round(error / total, 3) for name, error in errors.items()}
-    return dict(sorted(shares.items(), key=lambda pair: -pair[1])[:_KEPT])
+    return _largest({name: round(error / total, 3) for name, error in errors.items()})
+
+
+def largest_errors(errors: Mapping[str, float]) -> dict[str, float]:
+    return _largest({name: _two_digits(error) for name, error in errors.items()})
+
+
+def _largest(figures: Mapping[str, float]) -> dict[str, float]:
+    return dict(sorted(figures.items(), key=lambda pair: -pair[1])[:_KEPT])
+
+
+def _two_digits(error: float) -> float:
+    return float(f"{error:.2g}")

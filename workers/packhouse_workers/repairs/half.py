@@ -39,14 +39,17 @@ def _rounded(value: Any) -> Any:
 class HalfRuntime:
     level: Level = "emulated"
 
-    def __init__(self, graph: Graph, method: Method, clamps: bool) -> None:
+    def __init__(self, graph: Graph, method: Method, clamps: bool, *, runs_once: bool = False) -> None:
+        """With `runs_once`, no rounded copy of the weights is kept."""
         self.interface = Interface(methods=[method])
         self.in_fp32: Collection[Node] = ()
         # Called with each node, its arguments and its result.
         self.watcher: Callable[[Node, dict[Node, Any], Any], None] | None = None
         self._graph = graph
         self._clamps = clamps
-        self._halves = {node: self._constant(tensor) for node, tensor in graph.constants.items()}
+        self._halves = (
+            {} if runs_once else {node: self._constant(tensor) for node, tensor in graph.constants.items()}
+        )
         self._last_user = {source: node for node in graph.fx.nodes for source in node.all_input_nodes}
         self.reset()
 
@@ -90,9 +93,11 @@ class HalfRuntime:
         def operand(argument: Any) -> Any:
             if isinstance(argument, float):
                 return self._constant(torch.tensor(argument, dtype=torch.float64)).item()
-            if isinstance(argument, Node):
-                return self._halves[argument] if argument in self._halves else _rounded(values[argument])
-            return argument
+            if not isinstance(argument, Node):
+                return argument
+            if argument in self._halves:
+                return self._halves[argument]
+            return (self._constant if argument in self._graph.constants else _rounded)(values[argument])
 
         args, kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), operand)
         return pytree.tree_map(_rounded, node.target(*args, **kwargs))  # type: ignore[operator]

@@ -10,7 +10,7 @@ from packhouse_workers.tensors import is_integral
 
 MAX_PSNR_DB = 200.0
 # Where the reference is infinite or holds a "minus infinity" constant, fp16 can only give a large value.
-_MASK_MAGNITUDE = 1e30
+MASK_MAGNITUDE = 1e30
 _LARGE = 1e4
 
 
@@ -44,7 +44,7 @@ class Comparison:
 
     def _add_floats(self, reference: torch.Tensor, actual: torch.Tensor) -> None:
         reference, actual = reference.double(), actual.double()
-        masked = reference.abs() >= _MASK_MAGNITUDE
+        masked = reference.abs() >= MASK_MAGNITUDE
         if not (actual[masked] * reference[masked].sign() >= _LARGE).all():
             self._problem = "is small or NaN where the model gives infinity"
         if bad := int((reference.isfinite() & ~actual.isfinite()).sum()):

@@ -22,7 +22,9 @@ from packhouse_workers.capture.places import summary
 from packhouse_workers.compression.apply import assign_schemes
 from packhouse_workers.compression.auto import convert_to_budget
 from packhouse_workers.compression.auto.subject import Recipe, Sensitivity
+from packhouse_workers.compression.record import outstanding_weights
 from packhouse_workers.compression.storage import Storage
+from packhouse_workers.compression.stored import Stored
 from packhouse_workers.compression.weights import Weight, is_worth_compressing
 from packhouse_workers.formats.coreml import package
 from packhouse_workers.formats.coreml.compress import CoreMLStorage, write_weight
@@ -76,9 +78,13 @@ def compress_package(job: Conversion, source: Path) -> Converted:
     opset = ct.target[min_os.replace("ios", "iOS")]
     program, storage = _load(spec, source, opset), _Storage(target)
     weights = [weight for function in program.functions.values() for weight in _find_weights(function)]
-    for weight, scheme in assign_schemes(job, weights, storage, converted).items():
-        assert isinstance(weight, _Constant)
-        _replace(weight, storage, scheme)
+    schemes = assign_schemes(job, weights, storage, converted)
+    compressed = [
+        (each, schemes[each], storage.encode(each, schemes[each])) for each in weights if each in schemes
+    ]
+    converted.details["weights"] = outstanding_weights(compressed)
+    for each in compressed:
+        _replace(*each)
     for name in ["guard_negative_gather_indices"] * (own < "ios17" <= min_os) + ["dead_code_elimination"]:
         PASS_REGISTRY[f"common::{name}"](program)
 
@@ -135,13 +141,11 @@ def _find_weights(function: Any) -> list[_Constant]:
     return list(weights.values())
 
 
-def _replace(weight: _Constant, storage: Storage, scheme: Scheme) -> None:
+def _replace(weight: _Constant, scheme: Scheme, stored: Stored) -> None:
     operation = weight.variable.op
     block = operation.enclosing_block
     with block, mb.set_before_op(operation):
-        new = write_weight(
-            storage.encode(weight, scheme), f"{weight.name}_{scheme.kind}", weight.tensor.dtype
-        )
+        new = write_weight(stored, f"{weight.name}_{scheme.kind}", weight.tensor.dtype)
         block.replace_uses_of_var_after_op(
             operation, weight.variable, new, no_check_var_types=True, force_replace=True
         )

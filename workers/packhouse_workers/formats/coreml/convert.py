@@ -14,12 +14,14 @@ from packhouse_shared.errors import Cause, RefusedError
 from packhouse_shared.interface import INTERFACE_KEY, Interface, Method
 from packhouse_workers.compression.apply import Compressed, compress_graphs
 from packhouse_workers.compression.auto import Graphs, convert_to_budget
+from packhouse_workers.compression.record import largest_errors
 from packhouse_workers.execution.children import progress
 from packhouse_workers.formats.coreml import features, package
 from packhouse_workers.formats.coreml.compress import CoreMLStorage
 from packhouse_workers.formats.coreml.compress_package import compress_package
 from packhouse_workers.formats.coreml.diagnose import load_in_fp32
 from packhouse_workers.formats.coreml.function import build_function
+from packhouse_workers.formats.coreml.layer_errors import fp16_errors
 from packhouse_workers.formats.coreml.ops import DIALECT
 from packhouse_workers.formats.coreml.precision import choose_fp32
 from packhouse_workers.formats.coreml.scripted import convert_script
@@ -105,6 +107,13 @@ def _function(
         graph.constants[each.weight.node] = each.stored.expanded().to(each.weight.tensor.dtype)
     compressed = {each.weight.node: each.stored for each in weights}
     in_fp32 = choose_fp32(job, graph, method, ledger) if is_half else set(graph.operations())
+    if is_half and not weights:
+        errors = fp16_errors(
+            graph, method, job.capture.example(method), in_fp32, ledger.allows("clamp-constants")
+        )
+        for name, earlier in converted.details.get("fp16_errors", {}).items():
+            errors[name] = max(errors.get(name, 0), earlier)
+        converted.details["fp16_errors"] = largest_errors(errors)
 
     progress(message=f"writing {method.name} as MIL")
     state_names = features.name_features(method)
