@@ -1,6 +1,7 @@
 """Hugging Face models, loaded from safetensors by transformers' own classes, never the repository's code."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,14 @@ import transformers
 import transformers.modeling_utils  # Imported by the first load anyway; here a warm worker pays for it ahead.
 
 from packhouse_shared.config import BuildConfig
-from packhouse_shared.errors import InputError, RefusedError
+from packhouse_shared.errors import Cause, InputError, RefusedError
 from packhouse_workers.sources.huggingface.cached_decoder import cached_decoder
 from packhouse_workers.sources.huggingface.inputs import infer_inputs, run_for_tensors
 from packhouse_workers.sources.huggingface.seq2seq import encoder_and_decoder
 from packhouse_workers.sources.model import SourceMethod, SourceModel
 
 _ASSET_SUFFIXES = (".json", ".txt", ".model", ".jinja")
+_PAIR_TASKS = ("SequenceClassification", "QuestionAnswering", "NextSentencePrediction")
 
 
 def load_folder(config: BuildConfig, folder: Path) -> SourceModel:
@@ -35,6 +37,10 @@ def load_folder(config: BuildConfig, folder: Path) -> SourceModel:
     files = sorted(file for file in folder.iterdir() if file.suffix in _ASSET_SUFFIXES)
     source.assets = [file for file in files if not file.name.endswith(".index.json")]
     source.warnings, source.folder = warnings, folder
+    if _takes_pairs(model) and "token_type_ids" not in config.inputs:
+        source.warnings.append(
+            "for pairs of texts, `inputs` needs `token_type_ids: {}`; without it, both count as the first"
+        )
     if (folder / "modules.json").exists():
         source.warnings.append(
             "the package gives the transformer's outputs; sentence-transformers' pooling is left to the app"
@@ -42,8 +48,42 @@ def load_folder(config: BuildConfig, folder: Path) -> SourceModel:
     return source
 
 
+def _takes_pairs(model: Any) -> bool:
+    is_pair_task = type(model).__name__.endswith(_PAIR_TASKS)
+    return is_pair_task and (getattr(model.config, "type_vocab_size", None) or 0) > 1
+
+
 def _load(folder: Path) -> tuple[Any, list[str]]:
     transformers.logging.disable_progress_bar()
+    try:
+        # Naming the attention also keeps a config from choosing a kernel to download.
+        model, report = _model_class(folder).from_pretrained(
+            folder,
+            dtype=torch.float32,
+            attn_implementation="eager",
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+    except ImportError as error:
+        raise _missing_library(error) from None
+    if not isinstance(model, torch.nn.Module):
+        raise RefusedError(f"transformers gave a {type(model).__name__}, which is not a PyTorch model")
+    missing, warnings = set(report["missing_keys"]), []
+    if (head := _head_weights(model)) and head <= missing:
+        warnings.append(
+            f"the checkpoint has no weights for the head of {type(model).__name__}, "
+            f"so the package is its {type(model.base_model).__name__}"
+        )
+        missing = {name for name in missing if name.startswith(f"{model.base_model_prefix}.")}
+        model = model.base_model
+    # A weight used only in training may be absent, and then holds whatever was in memory.
+    if missing:
+        warnings.append(f"the checkpoint lacks these weights, which are random: {', '.join(sorted(missing))}")
+    return model.eval(), warnings
+
+
+def _model_class(folder: Path) -> Any:
     try:
         settings = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     except (OSError, ValueError, KeyError) as error:
@@ -52,28 +92,30 @@ def _load(folder: Path) -> tuple[Any, list[str]]:
             f"source.huggingface: transformers can't use its config.json: {reason} "
             "For a model with code of its own, use a `python:` source."
         ) from None
-    named = (getattr(transformers, name, None) for name in settings.architectures or ())
-    classes = [
-        each for each in named if isinstance(each, type) and issubclass(each, transformers.PreTrainedModel)
-    ]
-    loader: Any = classes[0] if classes else transformers.AutoModel
-    # Naming the attention also keeps a config from choosing a kernel to download.
-    model, report = loader.from_pretrained(
-        folder,
-        dtype=torch.float32,
-        attn_implementation="eager",
-        use_safetensors=True,
-        trust_remote_code=False,
-        output_loading_info=True,
-    )
-    if not isinstance(model, torch.nn.Module):
-        raise RefusedError(f"transformers gave a {type(model).__name__}, which is not a PyTorch model")
-    # A weight used only in training may be absent, and then holds whatever was in memory.
-    missing = sorted(report["missing_keys"])
-    warnings = (
-        [f"the checkpoint lacks these weights, which are random: {', '.join(missing)}"] if missing else []
-    )
-    return model.eval(), warnings
+    for name in settings.architectures or ():
+        named = getattr(transformers, name, None)
+        if isinstance(named, type) and issubclass(named, transformers.PreTrainedModel):
+            return named
+    # timm's configs name no class.
+    if settings.model_type == "timm_wrapper" and settings.num_labels:
+        return transformers.AutoModelForImageClassification
+    return transformers.AutoModel
+
+
+def _missing_library(error: ImportError) -> RefusedError:
+    reason = str(error).strip().split("\n")[0]
+    hint = "install it beside packhouse, on every worker"
+    if library := re.search(r"requires the (\w+) library", reason):
+        reason, hint = f"it needs {library[1]}", f"pip install {library[1].lower()}, on every worker"
+    if library and library[1].lower() in ("timm", "torchvision"):
+        hint += f"; torchvision must be the build for torch {torch.__version__}"
+    return RefusedError("transformers lacks a library for this model", [Cause(reason, hint=hint)])
+
+
+def _head_weights(model: Any) -> set[str]:
+    """Those tied to the body don't count."""
+    body = set(model.base_model.parameters())
+    return {name for name, weight in model.named_parameters() if weight not in body}
 
 
 def _preprocessor_config(folder: Path) -> dict[str, Any]:

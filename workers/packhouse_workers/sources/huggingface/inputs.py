@@ -43,7 +43,9 @@ def token_input(name: str, settings: Any, length: int, sequence: str = "") -> In
 
 def _picture_size(settings: Any, preprocessor: dict[str, Any]) -> list[int]:
     cropped = preprocessor.get("do_center_crop", True) and preprocessor.get("crop_size")
-    size: Any = cropped or preprocessor.get("size") or getattr(settings, "image_size", None) or _IMAGE_SIDE
+    of_timm = (getattr(settings, "pretrained_cfg", None) or {}).get("input_size", [])[1:]
+    own = getattr(settings, "image_size", None) or of_timm
+    size: Any = cropped or preprocessor.get("size") or own or _IMAGE_SIDE
     if isinstance(size, dict):
         side: Any = size.get("shortest_edge", _IMAGE_SIDE)
         return [size.get("height") or side, size.get("width") or side]
