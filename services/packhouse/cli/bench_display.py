@@ -6,12 +6,11 @@ from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console
-from rich.filesize import decimal
 from rich.table import Table
 
 from packhouse_shared.bench.compare import Change, Comparison
 from packhouse_shared.bench.results import CaseResult, PackageResult, Run, Total
-from packhouse_shared.units import time_text
+from packhouse_shared.units import size_text, time_text
 
 _TEXT_COLUMNS = {"operator", "args", "model", "package", "reason", "status", "name", "verdict", "placement"}
 
@@ -87,7 +86,7 @@ def _package(result: PackageResult) -> list[str]:
         result.label + (f" on {result.runner}" if result.runner else ""),
         _duration(result.median_us) + (" noisy" if result.noisy else ""),
         *(_duration(ms and ms * 1e3) for ms in (result.cold_load_ms, result.warm_load_ms)),
-        decimal(result.peak_memory_bytes or 0),
+        size_text(result.peak_memory_bytes or 0),
         ("passed" if check.passed else "FAILED") + psnr if check else "unchecked",
     ]
 

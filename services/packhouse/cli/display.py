@@ -6,7 +6,6 @@ from typing import Self
 
 from rich import box
 from rich.console import Console
-from rich.filesize import decimal
 from rich.progress import Progress as Spinners
 from rich.progress import SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Table
@@ -15,6 +14,7 @@ from rich.text import Text
 from packhouse_shared.config.targets import MANIFEST_FILE
 from packhouse_shared.events import Event
 from packhouse_shared.manifest import Manifest, Package
+from packhouse_shared.units import size_text
 
 
 def _console(*, stderr: bool = False) -> Console:
@@ -103,7 +103,7 @@ def _row(package: Package) -> list[str | Text]:
     missed = [gate.name for gate in package.gates if not gate.passed]
     return [
         package.target,
-        decimal(package.size_bytes),
+        size_text(package.size_bytes),
         "-" if verification.psnr_db is None else f"{verification.psnr_db:.1f} dB",
         f"{verification.level}, {verification.samples} {verification.inputs} samples",
         Text("passed", "green") if verification.passed else Text("missed " + ", ".join(missed), "red"),

@@ -11,6 +11,7 @@ from packhouse_shared.readers.description import DescribedTensor, Description
 from packhouse_shared.readers.mil.report.description import CoreMLDescription, FunctionDescription
 from packhouse_shared.readers.pte import PteDescription
 from packhouse_shared.readers.ptl import PtlDescription
+from packhouse_shared.units import amount_text, size_text
 
 if TYPE_CHECKING:
     from packhouse_shared.readers.difference import Difference
@@ -41,14 +42,6 @@ def _columns(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)) for row in rows]
 
 
-def _amount(value: float, unit: str) -> str:
-    for prefix in ("", "k", "M", "G"):
-        if value < 999.5:
-            return f"{value:.3g} {prefix}{unit}"
-        value /= 1000
-    return f"{value:.3g} T{unit}"
-
-
 def _counts(counts: Mapping[str, int]) -> list[str]:
     return [", ".join(f"{name} ({count})" for name, count in counts.items())]
 
@@ -66,11 +59,11 @@ def _tensors(label: str, tensors: Sequence[DescribedTensor]) -> None:
 
 
 def print_description(description: Description) -> None:
-    weights = _amount(description.weight_bytes, "B")
+    weights = size_text(description.weight_bytes)
     if isinstance(description, CoreMLDescription):
         _coreml(description)
         if by_type := description.weight_bytes_by_type:
-            weights += ": " + ", ".join(f"{dtype} {_amount(size, 'B')}" for dtype, size in by_type.items())
+            weights += ": " + ", ".join(f"{dtype} {size_text(size)}" for dtype, size in by_type.items())
     elif isinstance(description, PteDescription):
         _executorch(description)
     elif isinstance(description, PtlDescription):
@@ -103,15 +96,15 @@ def _function(function: FunctionDescription) -> None:
     _tensors("inputs", function.inputs)
     _tensors("outputs", function.outputs)
     _tensors("states", function.states)
-    peak = _amount(function.peak_activation_bytes, "B")
-    cost = f"{_amount(function.flops, 'FLOP')}, {peak} of activations at the peak"
+    peak = size_text(function.peak_activation_bytes)
+    cost = f"{amount_text(function.flops, 'FLOP')}, {peak} of activations at the peak"
     cost += ", at the default shapes" if any(each.default_shape for each in function.inputs) else ""
     _section("cost", [f"at least {cost}" if function.costs_are_lower_bounds else cost])
     rows = [
         (
             each.name,
             each.operator,
-            _amount(each.flops, "FLOP"),
+            amount_text(each.flops, "FLOP"),
             f"{each.flops / function.flops:.0%}",
             str(each.output_shape),
         )
@@ -124,7 +117,7 @@ def _executorch(description: PteDescription) -> None:
     _section("format", ["ExecuTorch program"])
     for method in description.methods:
         _section(
-            "method", [f"{method.name}, with {_amount(method.planned_memory_bytes, 'B')} of planned memory"]
+            "method", [f"{method.name}, with {size_text(method.planned_memory_bytes)} of planned memory"]
         )
         _tensors("inputs", method.inputs)
         _tensors("outputs", method.outputs)

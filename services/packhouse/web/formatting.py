@@ -7,7 +7,7 @@ from functools import wraps
 from typing import Any
 
 from packhouse_shared.interface import format_shape
-from packhouse_shared.units import time_text
+from packhouse_shared.units import size_text, time_text
 
 NOTHING = "\N{EN DASH}"
 
@@ -22,11 +22,7 @@ def _figure(write: Callable[[float], str]) -> Callable[[float | None], str]:
 
 @_figure
 def size(value: float) -> str:
-    for unit in ("B", "kB", "MB"):
-        if abs(value) < 999.5:
-            return f"{value:.3g} {unit}"
-        value /= 1000
-    return f"{value:.3g} GB"
+    return size_text(value)
 
 
 @_figure

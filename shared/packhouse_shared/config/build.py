@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from packhouse_shared.config.benchmarks import MAX_BENCHMARKS, AnyBenchmark, check_benchmarks
-from packhouse_shared.config.editors import Typed, either, only, text
+from packhouse_shared.config.editors import Typed, either, only, text, typed_as
 from packhouse_shared.config.gates import Gates
 from packhouse_shared.config.inputs import MethodConfig
 from packhouse_shared.config.schema import Name, OneOrMore, Section, problem
@@ -21,9 +21,8 @@ FilePath = Annotated[
 
 
 _KINDS = ("huggingface", "file", "python")
-_Function = Annotated[FilePath, only(text(r".+\.py *: *[^ .:/]+", "Write it as file.py:function."))]
-
-
+_FUNCTION = r".+\.py *: *[^ .:/]+"
+_Function = Annotated[FilePath, only(text(_FUNCTION, "Write it as file.py:function."))]
 COMMIT = re.compile("[0-9a-f]{40}")
 
 
@@ -58,7 +57,7 @@ class Source(Section):
                 raise problem("applies only to a huggingface source", key)
         if self.files and not self.python:
             raise problem("applies only to a python source", "files")
-        if self.python and not (self.python_file.endswith(".py") and self.python_function.isidentifier()):
+        if self.python and not (typed_as(_FUNCTION, self.python) and self.python_function.isidentifier()):
             raise problem(f"write it as file.py:function, not {self.python!r}", "python")
         return self
 

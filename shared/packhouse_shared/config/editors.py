@@ -48,6 +48,11 @@ def text(pattern: str, advice: str, after_letter: str = "") -> JsonSchemaValue:
     return {"type": "string", "pattern": f"^({pattern})$", "patternErrorMessage": advice}
 
 
+def typed_as(pattern: str, value: object) -> re.Match[str] | None:
+    """A validator's side of `text`: with one pattern for both, editors take what packhouse does."""
+    return re.fullmatch(pattern, " ".join(str(value).split()), re.IGNORECASE | re.ASCII)
+
+
 def words(offered: Iterable[str], aliases: Iterable[str] = (), prefix: str = "") -> JsonSchemaValue:
     """Editors offer the first, and accept both in any case and with any separators."""
     offered = list(offered)

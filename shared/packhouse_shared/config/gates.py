@@ -1,12 +1,11 @@
 """The `gates` key."""
 
-import re
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from packhouse_shared.config.editors import DECIMAL, also, text
-from packhouse_shared.config.schema import Section, Size
+from packhouse_shared.config.editors import DECIMAL, also, text, typed_as
+from packhouse_shared.config.schema import Section, Size, problem
 
 DEFAULT_MIN_PSNR_DB = 30.0
 DEFAULT_MIN_INTEGER_AGREEMENT = 0.99
@@ -14,23 +13,27 @@ DEFAULT_MIN_TOP1_AGREEMENT = 0.95
 DEFAULT_TOP_K = 5
 LARGEST_TOP_K = 10
 
+_DECIBELS = f"({DECIMAL}) *db"
+_PERCENT = r"(100(\.0+)?|\d\d?(\.\d+)?) *%"
+
+
+def _decibels(value: Any) -> Any:
+    return found[1] if (found := typed_as(_DECIBELS, value)) else value
+
 
 def _share(value: Any) -> Any:
-    percent = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*%\s*", str(value))
-    return float(f"{percent[1]}e-2") if percent else value
+    if found := typed_as(_PERCENT, value):
+        return float(f"{found[1]}e-2")
+    if "%" in str(value):
+        raise problem(f"{value!r} is not a percentage from 0% to 100%")
+    return value
 
 
 Decibels = Annotated[
-    float,
-    Field(ge=0),
-    BeforeValidator(lambda value: re.sub(r"(?i)\s*db$", "", str(value))),
-    also(text(f"{DECIMAL} *db", "Write it like 35 or 35 dB.")),
+    float, Field(ge=0), BeforeValidator(_decibels), also(text(_DECIBELS, "Write it like 35 or 35 dB."))
 ]
 Portion = Annotated[
-    float,
-    Field(ge=0, le=1),
-    BeforeValidator(_share),
-    also(text(r"(100|\d\d?(\.\d+)?) *%", "Write it like 0.98 or 98%.")),
+    float, Field(ge=0, le=1), BeforeValidator(_share), also(text(_PERCENT, "Write it like 0.98 or 98%."))
 ]
 
 

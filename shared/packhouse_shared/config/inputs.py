@@ -1,20 +1,22 @@
 """The `inputs`, `samples` and `methods` keys."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
-from packhouse_shared.config.editors import either, only, text
+from packhouse_shared.config.editors import either, only, text, typed_as
 from packhouse_shared.config.schema import OneOrMore, Section, problem, spelled
 from packhouse_shared.interface import Dimension, DType, Range
 
 MAX_INPUT_ELEMENTS = 2**31 - 1
 
+_COUNT = r"0*[1-9]\d{0,9}"
+_ADVICE = '128, a range such as "1..512", or a list of sizes'
+
 
 def _size(value: Any) -> int:
-    if not re.fullmatch(r"\s*0*[1-9]\d{0,9}\s*", str(value), re.ASCII):
-        raise problem(f'{value!r} is not a size; write 128, a range such as "1..512", or a list of sizes')
+    if not typed_as(_COUNT, value):
+        raise problem(f"{value!r} is not a size; write {_ADVICE}")
     return int(value)
 
 
@@ -41,8 +43,8 @@ def largest(dimension: Dimension) -> int:
     return max(dimension) if isinstance(dimension, list) else dimension or 0
 
 
-_FIXED = either({"type": "integer", "minimum": 1}, text(r"[1-9]\d*", "Write a size of 1 or more."))
-_RANGE = text(r"[1-9]\d* *\.\. *[1-9]\d*", "Write 128, a range such as 1..512, or a list of sizes.")
+_FIXED = either({"type": "integer", "minimum": 1}, text(_COUNT, "Write a size of 1 or more."))
+_RANGE = text(rf"{_COUNT} *\.\. *{_COUNT}", f"Write {_ADVICE}.")
 TypedDimension = Annotated[
     Dimension,
     PlainValidator(_dimension, json_schema_input_type=int | str | list[int]),

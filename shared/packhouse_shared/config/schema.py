@@ -1,6 +1,5 @@
 """Parts for schemas of files that people type: forgiving spelling, and errors with a place."""
 
-import math
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -10,9 +9,10 @@ from annotated_types import GroupedMetadata
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
-from packhouse_shared.config.editors import DECIMAL, SCHEMA_KEY, Typed, either, only, text, words
+from packhouse_shared.config.editors import SCHEMA_KEY, Typed, either, only, text, words
 from packhouse_shared.documents import Document, Location, canonical_key, suggestion
 from packhouse_shared.errors import InputError
+from packhouse_shared.units import SIZE_PATTERN, parse_size
 
 _MOST_ERRORS_SHOWN = 10
 
@@ -75,23 +75,24 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_SIZE_ADVICE = "like 70 MB, 1.5 GiB or 500000"
 
 
 def _bytes(value: Any) -> int:
-    match = _SIZE.fullmatch(str(value).strip())
-    if not match:
-        raise problem(f"{value!r} is not a size; write it like 70 MB, 1.5 GiB or 500000")
-    number, prefix, binary = match.groups()
-    power = " kmgt".index((prefix or " ").lower())
-    return round(float(number) * math.pow(1024 if binary else 1000, power))
+    if (size := parse_size(str(value))) is None:
+        raise problem(f"{value!r} is not a size; write it {_SIZE_ADVICE}")
+    return size
+
+
+_NAME = r"\w(\w|[ .+-]){0,99}(?<![ .])"
+_NAME_ADVICE = "up to 100 letters, digits, spaces and . _ + -"
 
 
 def _safe_name(value: Any) -> Any:
     # macOS writes an accented letter as two characters.
     value = unicodedata.normalize("NFC", value) if isinstance(value, str) else value
-    if isinstance(value, str) and not re.fullmatch(r"\w[\w .+-]{0,99}(?<![ .])", value):
-        raise problem(f"{value!r} can't name a file; use up to 100 letters, digits, spaces and . _ + -")
+    if isinstance(value, str) and not re.fullmatch(_NAME, value):
+        raise problem(f"{value!r} can't name a file; use {_NAME_ADVICE}")
     return value
 
 
@@ -101,14 +102,11 @@ Size = Annotated[
     int,
     Field(gt=0),
     BeforeValidator(_bytes),
-    only(
-        text(rf"{DECIMAL} *((k|m|g|t)i?)?b?", "Write it like 70 MB, 1.5 GiB or 500000.")
-        | {"type": ["string", "number"], "minimum": 1}
-    ),
+    only(text(SIZE_PATTERN, f"Write it {_SIZE_ADVICE}.") | {"type": ["string", "number"], "minimum": 1}),
 ]
-# Patterns have no class for the letters of every script, so this one lets all but ASCII through.
-_NAME = text(r"(\w|[^ -~])([\w .+-]|[^ -~]){0,99}", "Use up to 100 letters, digits, spaces and . _ + -")
-Name = Annotated[str, BeforeValidator(_safe_name), Typed(lambda usual: _NAME | usual)]
+# An editor's patterns have no class for the letters of every script, so all but ASCII is let through.
+_TYPED_NAME = text(_NAME.replace(r"\w", r"(\w|[^ -~])"), f"Use {_NAME_ADVICE}")
+Name = Annotated[str, BeforeValidator(_safe_name), Typed(lambda usual: _TYPED_NAME | usual)]
 
 Schema = TypeVar("Schema", bound=BaseModel)
 

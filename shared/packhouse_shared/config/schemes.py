@@ -1,12 +1,13 @@
 """The names of compression schemes, and which targets can run each."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from packhouse_shared.config.editors import either, only, text, words
+from packhouse_shared.config.editors import either, only, text, typed_as, words
 from packhouse_shared.config.schema import problem
 from packhouse_shared.documents import suggestion
 
@@ -17,13 +18,22 @@ _EXAMPLES = (
     "none", AUTO, "fp16", "int8", "int8-static", "int8-dynamic", "int4", "int4-channel", "int4-block64",
     "palette4", "palette6", "palette4-group16", "palette4-scaled", "prune50", "prune50-int8",
 )  # fmt: skip
-_NAME = re.compile(
-    r"(?:prune(?P<pruned>\d{1,3})%?)?"
-    r"(?:(?P<half>fp16|float16)"
-    r"|int(?P<int>[48])(?:(?P<channel>channel)|block(?P<block>[1-9]\d{0,4})|(?P<activations>static|dynamic))?"
-    r"|palette(?P<palette>\d)(?:group(?P<group>[1-9]\d{0,4}))?(?P<scaled>scaled)?)?",
-    re.ASCII,
-)
+_BITS = f"[{''.join(map(str, PALETTE_BITS))}]"
+_COUNT = r"[1-9]\d{0,4}"
+_PRUNABLE = rf"(int[48](~(channel|block{_COUNT}))?|palette{_BITS})"
+# Every scheme that exists. A tilde stands for any separators.
+_SPELLINGS = (
+    rf"none|off|no|false|fp16|float16|int8~(static|dynamic)|{_PRUNABLE}|prune[1-9]\d?%?(~{_PRUNABLE})?"
+    rf"|palette{_BITS}(~group{_COUNT})?(~scaled)?"
+).replace("~", "[ _+-]*")  # fmt: skip
+_PART = re.compile(r"(prune|fp|float|int|palette|channel|block|group|scaled|static|dynamic)(\d*)")
+# Why a name that looks like a scheme is none.
+_RULES = {
+    r"prune(0+|\d{3,})(?!\d)": "prune from 1 to 99 percent",
+    rf"palette(?!{_BITS}(?!\d))\d": "Core ML's palettes have 1, 2, 3, 4, 6 or 8 bits",
+    "int4(static|dynamic)": "only int8 can be static or dynamic",
+    "prune.*(fp16|float16|group|scaled|static|dynamic)": "pruning goes with int8, int4 or a single palette",
+}
 
 
 @dataclass(frozen=True)
@@ -68,36 +78,22 @@ class Scheme:
 
 def parse_scheme(name: str) -> Scheme:
     squashed = re.sub(r"[\s_+-]", "", name.lower())
-    if squashed in ("none", "off", "no", "false"):
-        return Scheme()
-    found = _NAME.fullmatch(squashed)
-    if not found or not squashed:
+    if not typed_as(_SPELLINGS, squashed):
+        for pattern, rule in _RULES.items():
+            if re.search(pattern, squashed):
+                raise problem(f"{name!r}: {rule}")
         raise problem(f"unknown value {name!r}; {suggestion(name.lower(), _EXAMPLES)}")
-    bits = int(found["int"] or found["palette"] or 0)
-    scheme = Scheme(
-        kind="int"
-        if found["int"]
-        else "palette"
-        if found["palette"]
-        else "fp16"
-        if found["half"]
-        else "none",
-        bits=bits,
-        block=int(found["block"] or (_INT4_BLOCK if found["int"] == "4" and not found["channel"] else 0)),
-        group=int(found["group"] or 0),
-        scaled=bool(found["scaled"]),
-        pruned=int(found["pruned"] or 0),
-        activations=found["activations"] or "",
+    parts = Counter({part: int(number or 1) for part, number in _PART.findall(squashed)})
+    half = parts["fp"] or parts["float"]
+    return Scheme(
+        kind="int" if parts["int"] else "palette" if parts["palette"] else "fp16" if half else "none",
+        bits=parts["int"] or parts["palette"],
+        block=parts["block"] or (_INT4_BLOCK if parts["int"] == 4 and not parts["channel"] else 0),
+        group=parts["group"],
+        scaled="scaled" in parts,
+        pruned=parts["prune"],
+        activations="static" if parts["static"] else "dynamic" if parts["dynamic"] else "",
     )
-    if found["pruned"] and not 0 < scheme.pruned < 100:
-        raise problem(f"{name!r}: prune from 1 to 99 percent")
-    if scheme.kind == "palette" and bits not in PALETTE_BITS:
-        raise problem(f"{name!r}: Core ML's palettes have 1, 2, 3, 4, 6 or 8 bits")
-    if scheme.activations and bits != 8:
-        raise problem(f"{name!r}: only int8 can be static or dynamic")
-    if scheme.pruned and (scheme.group or scheme.scaled or scheme.activations or scheme.kind == "fp16"):
-        raise problem(f"{name!r}: pruning goes with int8, int4 or a single palette")
-    return scheme
 
 
 def _scheme_or_auto(value: Any) -> str:
@@ -114,13 +110,6 @@ def _scheme(value: Any) -> str:
     return str(parse_scheme(str(value)))
 
 
-# What `parse_scheme` takes, as one pattern.
-_BITS = f"[{''.join(map(str, PALETTE_BITS))}]"
-_PRUNABLE = rf"(int[48](~(channel|block[1-9]\d*))?|palette{_BITS})"
-_SPELLINGS = (
-    rf"none|off|no|false|fp16|float16|int8~(static|dynamic)|{_PRUNABLE}|prune[1-9]\d?%?(~{_PRUNABLE})?"
-    rf"|palette{_BITS}(~group[1-9]\d*)?(~scaled)?"
-).replace("~", "[ _+-]*")  # fmt: skip
 _TYPED = either(
     {"enum": [name for name in _EXAMPLES if name != AUTO]},
     text(_SPELLINGS, "Write a scheme such as int8, int4-block64, palette4-group16 or prune50-int8."),

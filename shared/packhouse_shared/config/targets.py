@@ -1,6 +1,5 @@
 """The `targets` key."""
 
-import re
 from collections import Counter
 from typing import Annotated, Any, Literal, Self, Union, get_args
 
@@ -14,7 +13,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from packhouse_shared.config.editors import Typed, also, either, only, text, words
+from packhouse_shared.config.editors import Typed, also, either, only, text, typed_as, words
 from packhouse_shared.config.gates import Gates
 from packhouse_shared.config.schema import Name, OneOrMore, Section, match_word, problem, spelled
 from packhouse_shared.config.schemes import (
@@ -76,11 +75,12 @@ class Target(Section):
 
 MinOs = Literal["ios15", "ios16", "ios17", "ios18", "ios26"]
 _IOS = [name.removeprefix("ios") for name in get_args(MinOs)]
+_IOS_NUMBER = rf"(ios ?)?({'|'.join(_IOS)})(\.0)?"
 TypedMinOs = Annotated[
     MinOs,
     spelled(MinOs, macos12="ios15", macos13="ios16", macos14="ios17", macos15="ios18", macos26="ios26"),
-    BeforeValidator(lambda value: re.sub(r"^(?=\d)", "ios", str(value).removesuffix(".0"))),
-    also({"enum": list(map(int, _IOS))}, text(rf"(ios ?)?({'|'.join(_IOS)})(\.0)?", "Write it like ios17.")),
+    BeforeValidator(lambda value: f"ios{found[2]}" if (found := typed_as(_IOS_NUMBER, value)) else value),
+    also({"enum": list(map(int, _IOS))}, text(_IOS_NUMBER, "Write it like ios17.")),
 ]
 Precision = Literal["fp16", "fp32"]
 

@@ -3,20 +3,19 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ByteSize, Field, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from packhouse_shared.errors import InputError
+from packhouse_shared.units import parse_size
 
 PREFIX = "PACKHOUSE_"
-_SIZE = re.compile(r"\d+(\.\d+)?\s*([kmgt]i?)?b?", re.IGNORECASE)
 
 
 def _bytes(value: Any) -> int:
-    text = str(int(value) if isinstance(value, int) else value).strip()
-    if not _SIZE.fullmatch(text):
+    if (size := parse_size(str(value))) is None:
         raise ValueError("expected a size such as 500 MB or 8 GiB")
-    return int(TypeAdapter(ByteSize).validate_python(text if text[-1] in "bB" else f"{text}B"))
+    return size
 
 
 Size = Annotated[int, BeforeValidator(_bytes), Field(gt=0)]
