@@ -2,28 +2,33 @@
 
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 
-from packhouse.cli.builds import Server, connect
-from packhouse.cli.ops import Backends, Json, JUnit, MinOs, Out, Runtime, RuntimeVersion, report
+from packhouse.cli import clients
+from packhouse.cli.options import (
+    Backends,
+    Json,
+    JUnit,
+    ListsOut,
+    MinOs,
+    Runtime,
+    RuntimeVersion,
+    Server,
+    split,
+)
+from packhouse.cli.output import print_written
+from packhouse.cli.paths import require_folder
 from packhouse_shared.errors import InputError, MachineError
 
-apps = typer.Typer(
-    help="Apps on a server: their models, native build files and shipped builds.", no_args_is_help=True
+group = typer.Typer(
+    name="apps",
+    help="Apps on a server: their models, native build files and shipped builds.",
+    no_args_is_help=True,
 )
 
 Source = Annotated[Path | None, typer.Argument(help="A package, or the manifest of a local build.")]
 BuildId = Annotated[str | None, typer.Option(help="Or a build on the server.")]
-
-
-def register(app: typer.Typer) -> None:
-    app.add_typer(apps, name="apps")
-
-
-def _address(*parts: str) -> str:
-    return "/".join(["/v1/apps", *(quote(part, safe="") for part in parts)])
 
 
 def _packages(source: Path | None, build_id: str | None) -> dict[str, object]:
@@ -39,7 +44,7 @@ def _packages(source: Path | None, build_id: str | None) -> dict[str, object]:
     return {"packages": [needs.to_json() for needs in packages]}
 
 
-@apps.command()
+@group.command()
 def put(
     app: str,
     model: str,
@@ -49,35 +54,38 @@ def put(
     server: Server = None,
 ) -> None:
     """Make this the version of a model that the app has in production. Creates the app if need be."""
+    from packhouse.client import address
     from packhouse_shared.operators.rest import Change
 
     body = _packages(source, build_id) | {"version": version}
-    with connect(server) as client:
-        client.request("POST", _address(), json={"name": app})
-        change = client.call(Change, "PUT", _address(app, "models", model), json=body)
-    print(
-        "".join(f"+ {item}\n" for item in change.added) + "".join(f"- {item}\n" for item in change.removed),
-        end="",
-    )
+    with clients.builds(server) as client:
+        client.request("POST", address("apps"), json={"name": app})
+        change = client.call(Change, "PUT", address("apps", app, "models", model), json=body)
+    for line in (*(f"+ {item}" for item in change.added), *(f"- {item}" for item in change.removed)):
+        print(line)
     print("the native build's files changed" if change.rebuild else "nothing to rebuild")
 
 
-@apps.command()
-def pull(app: str, out: Out, server: Server = None) -> None:
+@group.command()
+def pull(app: str, out: ListsOut, server: Server = None) -> None:
     """Write the app's lists, header and snippets, touching only those that changed."""
+    from packhouse.client import address
     from packhouse_shared.operators.writing import write_files
     from packhouse_shared.rest import Artifact, Page
 
-    with connect(server) as client:
-        paths = [item.path for item in client.call(Page[Artifact], "GET", _address(app, "files")).items]
+    require_folder(out)
+    with clients.builds(server) as client:
+        paths = [item.path for item in client.pages(Page[Artifact], address("apps", app, "files"))]
         if not all((out / path).resolve().is_relative_to(out.resolve()) for path in paths):
             raise MachineError(f"the server names a file outside {out}")
-        files = {path: client.request("GET", _address(app, "files", *path.split("/"))).text for path in paths}
-    for name, written in write_files(out, files).items():
-        print(f"{'wrote' if written else 'unchanged'} {out / name}")
+        files = {
+            path: client.request("GET", address("apps", app, "files", *path.split("/"))).text
+            for path in paths
+        }
+    print_written(out, write_files(out, files))
 
 
-@apps.command()
+@group.command()
 def ship(
     app: str,
     build: str,
@@ -92,6 +100,7 @@ def ship(
     server: Server = None,
 ) -> None:
     """Record a build of the app that is in the field."""
+    from packhouse.client import address
     from packhouse_shared.operators.app import read_linked
     from packhouse_shared.operators.writing import list_text
 
@@ -100,16 +109,16 @@ def ship(
         "operators": operators and list_text(read_linked(operators, runtime)),
         "from_app": from_app,
         "runtime_version": runtime_version,
-        "backends": None if backends is None else backends.replace(",", " ").split(),
+        "backends": None if backends is None else split(backends),
         "min_os": min_os,
     }
-    with connect(server) as client:
-        client.request("POST", _address(), json={"name": app})
-        client.request("PUT", _address(app, "builds", build), json=body)
+    with clients.builds(server) as client:
+        client.request("POST", address("apps"), json={"name": app})
+        client.request("PUT", address("apps", app, "builds", build), json=body)
     print(f"recorded build {build} of {app}")
 
 
-@apps.command()
+@group.command()
 def check(
     app: str,
     source: Source = None,
@@ -122,15 +131,19 @@ def check(
     server: Server = None,
 ) -> None:
     """Say which shipped builds can load a package. Exits 1 if any can't."""
+    from packhouse.cli.verdicts import report
+    from packhouse.client import address
     from packhouse_shared.operators.rest import Report
 
     if app_build and (source or build_id):
         raise InputError("--app-build checks the app's own models, so give no package with it")
-    with connect(server) as client:
+    with clients.builds(server) as client:
         if app_build:
-            result = client.call(Report, "GET", _address(app, "builds", app_build, "check"))
+            result = client.call(Report, "GET", address("apps", app, "builds", app_build, "check"))
         else:
-            result = client.call(Report, "POST", _address(app, "check"), json=_packages(source, build_id))
+            result = client.call(
+                Report, "POST", address("apps", app, "check"), json=_packages(source, build_id)
+            )
     if not result.verdicts:
         raise InputError(f"nothing to check: {app} has no {'models' if app_build else 'shipped builds'}")
-    report(result.verdicts, junit, as_json)
+    raise typer.Exit(int(not report(result.verdicts, junit, as_json)))

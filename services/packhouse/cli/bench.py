@@ -1,13 +1,16 @@
 """`packhouse bench`: times operator cases and packages, here or on a server's runners."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from packhouse.cli import extras
-from packhouse.cli.benchmarks import AsJson, Patience, Top, collect, connect, finish, read_options, save, say
+from packhouse.cli import clients, extras
+from packhouse.cli.bench_options import Patience, Top, device_name, read_options
+from packhouse.cli.bench_outcome import collect, finish
+from packhouse.cli.options import Json
+from packhouse.cli.output import say
+from packhouse.cli.paths import require_existing, require_output
 from packhouse_shared.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,20 +24,12 @@ def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
     return typer.Option(*names, help=text, rich_help_panel=panel, **more)
 
 
-def device_name(typed: str, *also: str) -> str:
-    if not re.fullmatch(r"cpu|mps|cuda(:\d{1,2})?", name := typed.strip().lower()) and name not in also:
-        raise InputError(
-            f"--device: unknown device {typed!r}; expected {', '.join(('cpu, cuda, cuda:N, mps', *also))}"
-        )
-    return name
-
-
 def bench(
     files: Annotated[
         list[Path], typer.Argument(help="Operator logs, tables, folders of them, manifests or packages.")
     ],
     device: Annotated[str, typer.Option(help="cpu, cuda, cuda:N or mps; with --check also meta.")] = "cpu",
-    as_json: AsJson = False,
+    as_json: Json = False,
     top: Top = 15,
     check: Annotated[bool, typer.Option("--check", help="Only build each case and call it once.")] = False,
     plan: Annotated[bool, typer.Option("--plan", help="Only list the cases.")] = False,
@@ -101,11 +96,12 @@ def bench(
     read = read_cases(files)
     cases = options.choose(read)
     if write_log:
-        save(write_log, to_log(cases), sources=files)
+        require_output(write_log, sources=files)
+        write_log.write_text(to_log(cases), encoding="utf-8", newline="")
     if plan and not (options.budget or options.skip_slower_than):
         finish(Run.of(cases, {}, method=options.method), as_json, top)
     if remote:
-        with connect(server) as client:
+        with clients.benchmarks(server) as client:
             collect(client, client.submit_cases(read, options).id, patience, as_json, top)
 
     extras.require("worker", "bench")
@@ -121,22 +117,21 @@ def bench(
 
 def _time_packages(paths: list[Path], inputs: Path | None, options: "BenchmarkConfig") -> "Run":
     extras.require("worker", "bench")
+    from packhouse.cli import local
     from packhouse_shared.bench.results import Run
+    from packhouse_shared.config.samples import array_shapes
     from packhouse_shared.settings.worker import WorkerSettings
     from packhouse_workers.bench.exclusive import exclusive
     from packhouse_workers.bench.packages import time_package, work_for_file
-    from packhouse_workers.execution.children import Children
 
-    for path in filter(None, (*paths, inputs)):
-        if not path.exists():
-            raise InputError(f"{path}: no such file or directory")
+    for path in paths:
+        require_existing(path)
+    if inputs:
+        require_existing(inputs)
+        array_shapes(inputs)
     works = [(path, work) for path in paths for work in work_for_file(path, options.compute_units)]
-    settings, results = WorkerSettings(), list["PackageResult"]()
-    with exclusive(settings.cache_dir, "cpu", say), Children(settings, confine=False) as children:
+    results: list[PackageResult] = []
+    with exclusive(WorkerSettings().cache_dir, "cpu", say), local.children() as children:
         for path, work in works:
             results += time_package(children, work, path, inputs=inputs)
     return Run(packages=results)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(bench)

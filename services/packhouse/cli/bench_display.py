@@ -1,22 +1,15 @@
 """Tables of a benchmark's results, and of a comparison."""
 
-import sys
 from collections import Counter
 from collections.abc import Sequence
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
+from packhouse.cli.output import printable
+from packhouse.cli.terminal import console, print_table
 from packhouse_shared.bench.compare import Change, Comparison
 from packhouse_shared.bench.results import CaseResult, PackageResult, Run, Total
 from packhouse_shared.units import size_text, time_text
 
 _TEXT_COLUMNS = {"operator", "args", "model", "package", "reason", "status", "name", "verdict", "placement"}
-
-
-def _console() -> Console:
-    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 220)
 
 
 def _duration(us: float | None) -> str:
@@ -27,30 +20,25 @@ def _rate(rate: float | None, share: float | None) -> str:
     return "-" if rate is None else f"{rate:,.1f}" + ("" if share is None else f" ({share:.0%})")
 
 
-def _printable(text: str) -> str:
-    return "".join(each if each.isprintable() else " " for each in text)
-
-
-def _show(console: Console, title: str, columns: str, rows: Sequence[Sequence[str]], top: int | None) -> None:
+def _show(title: str, columns: str, rows: Sequence[Sequence[str]], top: int | None) -> None:
     if not rows:
         return
     shown = rows[:top]
     more = f" (first {len(shown)} of {len(rows):,}; see --top and --json)" if len(shown) < len(rows) else ""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for column in columns.split("|"):
-        is_text = column in _TEXT_COLUMNS
-        table.add_column(column, justify="left" if is_text else "right", overflow="fold", no_wrap=not is_text)
-    for row in shown:
-        table.add_row(*map(_printable, row))
-    console.print(f"\n{_printable(title)}{more}", style="bold", soft_wrap=True)
-    console.print(table)
+    console().print(f"\n{printable(title)}{more}", style="bold")
+    names = columns.split("|")
+    print_table(names, shown, figures=set(names) - _TEXT_COLUMNS)
+
+
+def _one_line(reason: str | None) -> str:
+    return " ".join((reason or "").split())
 
 
 def _args(args: str | None) -> str:
     text = args or ""
     if text.endswith("), {})"):
         text = text[2:].removesuffix("), {})").removesuffix(",")
-    return text if len(text) <= 90 else text[:89] + "…"
+    return text if len(text) <= 90 else text[:87] + "..."
 
 
 def _totals(totals: Sequence[Total]) -> list[list[str]]:
@@ -92,42 +80,41 @@ def _package(result: PackageResult) -> list[str]:
 
 
 def print_run(run: Run, top: int) -> None:
-    console = _console()
     timed = sorted(
         (case for case in run.cases if case.median_us), key=lambda case: -case.count * (case.median_us or 0)
     )
     columns = "operator|args|calls|median|spread|GB/s (of peak)|GFLOP/s (of peak)"
-    _show(console, "Cases, by total time", columns, list(map(_timed, timed)), top)
-    _show(console, "Operators", "operator|total|share|calls timed", _totals(run.totals.operators), top)
-    _show(console, "Models", "model|total|share|calls timed", _totals(run.totals.models), top)
+    _show("Cases, by total time", columns, list(map(_timed, timed)), top)
+    _show("Operators", "operator|total|share|calls timed", _totals(run.totals.operators), top)
+    _show("Models", "model|total|share|calls timed", _totals(run.totals.models), top)
     planned = [
         [case.operator, _args(case.args), f"{case.count:,}"] for case in run.cases if case.status == "planned"
     ]
-    _show(console, "Planned", "operator|args|calls", planned, top)
+    _show("Planned", "operator|args|calls", planned, top)
     for status in ("skipped", "failed"):
         rows = [
-            [case.operator, _args(case.args), case.reason or ""]
+            [case.operator, _args(case.args), _one_line(case.reason)]
             for case in run.cases
             if case.status == status
         ]
-        _show(console, status.capitalize(), "operator|args|reason", rows, top)
+        _show(status.capitalize(), "operator|args|reason", rows, top)
 
     columns = "package|latency|cold load|warm load|peak memory|outputs"
-    _show(console, "Packages", columns, [_package(each) for each in run.packages if each.median_us], None)
+    _show("Packages", columns, [_package(each) for each in run.packages if each.median_us], None)
     for each in run.packages:
         rows = [
             [op.operator, str(op.calls), _duration(op.total_us), f"{op.share or 0:.1%}", op.placement or "-"]
             for op in each.operators
         ]
-        _show(console, f"Operators of {each.label}", "operator|calls|time|share|placement", rows, top)
-    rows = [[each.label, each.status, each.reason or ""] for each in run.packages if each.status != "ok"]
+        _show(f"Operators of {each.label}", "operator|calls|time|share|placement", rows, top)
+    rows = [[each.label, each.status, _one_line(each.reason)] for each in run.packages if each.status != "ok"]
     rows += [
-        [each.label, "failed", why]
+        [each.label, "failed", _one_line(why)]
         for each in run.packages
         if each.verification
         for why in each.verification.problems
     ]
-    _show(console, "Packages that were not measured, or are wrong", "package|status|reason", rows, None)
+    _show("Packages that were not measured, or are wrong", "package|status|reason", rows, None)
 
     if run.cases:
         counts: Counter[str] = Counter(case.status for case in run.cases)
@@ -137,13 +124,11 @@ def print_run(run: Run, top: int) -> None:
         }
         summary = ", ".join(f"{count:,} {name}" for name, count in {**counts, **notes}.items() if count)
         calls = sum(case.count for case in run.cases)
-        console.print(
+        print(
             f"\n{len(run.cases):,} cases of {len(run.totals.operators)} operators, {calls:,} calls: {summary}"
         )
     if timed:
-        console.print(
-            _printable(f"{run.device}, {run.method.mode}, {run.method.cache} cache"), soft_wrap=True
-        )
+        print(printable(f"{run.device}, {run.method.mode}, {run.method.cache} cache"))
 
 
 def _change(change: Change) -> list[str]:
@@ -154,7 +139,6 @@ def _change(change: Change) -> list[str]:
 
 
 def print_comparison(comparison: Comparison, top: int) -> None:
-    console = _console()
     sections = {
         "Models": comparison.models,
         "Operators": comparison.operators,
@@ -164,8 +148,8 @@ def print_comparison(comparison: Comparison, top: int) -> None:
         ],
     }
     for title, changes in sections.items():
-        _show(console, title, "name|before|after|change|range|verdict", list(map(_change, changes)), top)
+        _show(title, "name|before|after|change|range|verdict", list(map(_change, changes)), top)
     verdicts = Counter(change.verdict for change in (*comparison.cases, *comparison.packages))
-    console.print("\n" + ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.items()))
+    print("\n" + ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.items()))
     for warning in comparison.warnings:
-        console.print(_printable(f"warning: {warning}"), soft_wrap=True)
+        print(printable(f"warning: {warning}"))

@@ -1,101 +1,33 @@
 """`packhouse benchmarks`: compares runs, and follows those on a server."""
 
 import json
-import sys
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import Annotated
 
 import typer
 
-from packhouse.cli.builds import Server
-from packhouse_shared.errors import CancelledError, InputError
-
-if TYPE_CHECKING:
-    from packhouse.client.benchmarks import BenchmarkClient
-    from packhouse_shared.bench.results import Run
-    from packhouse_shared.config.benchmarks import BenchmarkConfig
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print everything, as JSON.")]
-Top = Annotated[int, typer.Option(min=1, help="How many rows each table shows.")]
-Patience = Annotated[
-    float,
-    typer.Option(min=0, help="Seconds to wait while no runner can do the work.", rich_help_panel="Runners"),
-]
-BenchmarkId = Annotated[str, typer.Argument(metavar="ID")]
-
-_FLAGS = {"operators": "operator", "models": "model", "only_dtypes": "only_dtype", "targets": "target"}
+from packhouse.cli import clients
+from packhouse.cli.bench_options import Patience, Top, read_options
+from packhouse.cli.bench_outcome import collect
+from packhouse.cli.options import Id, Json, Limit, Server
+from packhouse.cli.output import print_row
+from packhouse.cli.paths import require_output
+from packhouse_shared.errors import InputError
 
 group = typer.Typer(
-    help="Compare runs; start, follow and cancel a server's benchmarks.", no_args_is_help=True
+    name="benchmarks",
+    help="Compare runs; start, follow and cancel a server's benchmarks.",
+    no_args_is_help=True,
 )
-
-
-def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
-def connect(server: str | None) -> "BenchmarkClient":
-    from packhouse.client.benchmarks import BenchmarkClient
-
-    return BenchmarkClient(server, notify=say)
-
-
-def read_options(typed: dict[str, Any]) -> "BenchmarkConfig":
-    """Flags are read as a config's keys are."""
-    from pydantic import ValidationError
-
-    from packhouse_shared.config.benchmarks import BenchmarkConfig
-
-    try:
-        return BenchmarkConfig.model_validate(typed)
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = str((*first["loc"], *first.get("ctx", {}).get("below", ()))[0])
-        raise InputError(f"--{_FLAGS.get(key, key).replace('_', '-')}: {first['msg']}") from None
-
-
-def save(file: Path, text: str, sources: list[Path]) -> None:
-    try:
-        if file.exists() and any(map(file.samefile, sources)):
-            raise InputError(f"{file} is one of the files being read")
-        file.write_text(text, encoding="utf-8", newline="")
-    except OSError as error:
-        raise InputError(f"{file} can't be written: {error.strerror}") from None
-
-
-def finish(run: "Run", as_json: bool, top: int) -> NoReturn:
-    if as_json:
-        print(json.dumps(run.to_json()))
-    else:
-        from packhouse.cli.bench_display import print_run
-
-        print_run(run, top)
-    raise typer.Exit(int(run.failed))
-
-
-def collect(
-    client: "BenchmarkClient", benchmark_id: str, patience: float, as_json: bool, top: int
-) -> NoReturn:
-    say(f"benchmark {benchmark_id} on {client.url}")
-    try:
-        benchmark = client.wait(benchmark_id, patience, say)
-    except KeyboardInterrupt:
-        say(f"The benchmark goes on. To stop it: packhouse benchmarks cancel {benchmark_id}")
-        raise
-    try:
-        finish(client.results(benchmark_id), as_json, top)
-    except typer.Exit:
-        if benchmark.status == "cancelled":
-            raise CancelledError(f"benchmark {benchmark_id} was cancelled before its end") from None
-        raise
 
 
 @group.command()
 def compare(
     before: Annotated[Path, typer.Argument(help="A run, as `packhouse bench --json` prints it.")],
-    after: Path,
+    after: Annotated[Path, typer.Argument(help="A later run.")],
     threshold: Annotated[float, typer.Option(min=0.001, max=10, help="The least change that counts.")] = 0.1,
-    as_json: AsJson = False,
+    as_json: Json = False,
     csv: Annotated[Path | None, typer.Option(help="Also write every row to this file.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Also draw the changes in this .svg file.")] = None,
     top: Top = 15,
@@ -112,7 +44,8 @@ def compare(
     comparison = comparing.compare(read_run(before), read_run(after), threshold)
     for file, write in ((csv, to_csv), (plot, to_svg)):
         if file:
-            save(file, write(comparison), sources=[before, after])
+            require_output(file, sources=[before, after])
+            file.write_text(write(comparison), encoding="utf-8", newline="")
     if as_json:
         print(json.dumps({"passed": comparison.passed} | asdict(comparison)))
     else:
@@ -128,25 +61,25 @@ def start(
     target: Annotated[list[str] | None, typer.Option(help="By default every target that passed.")] = None,
     compute_units: Annotated[list[str] | None, typer.Option(help="For Core ML. By default each.")] = None,
     patience: Patience = 60,
-    as_json: AsJson = False,
+    as_json: Json = False,
     top: Top = 15,
 ) -> None:
     """Time a build's packages on runners, and check their outputs there."""
     options = read_options({"runner": runner, "targets": target, "compute_units": compute_units})
-    with connect(server) as client:
+    with clients.benchmarks(server) as client:
         collect(client, client.submit_build(build_id, options).id, patience, as_json, top)
 
 
 @group.command()
 def wait(
-    benchmark_id: BenchmarkId,
+    benchmark_id: Id,
     server: Server = None,
     patience: Patience = 60,
-    as_json: AsJson = False,
+    as_json: Json = False,
     top: Top = 15,
 ) -> None:
     """Follow a benchmark to its end, and print its results."""
-    with connect(server) as client:
+    with clients.benchmarks(server) as client:
         collect(client, benchmark_id, patience, as_json, top)
 
 
@@ -154,21 +87,17 @@ def wait(
 def list_benchmarks(
     server: Server = None,
     build: Annotated[str | None, typer.Option(help="Only those of the build with this id.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=500)] = 20,
+    limit: Limit = 20,
 ) -> None:
     """Newest first."""
-    with connect(server) as client:
-        for each in client.benchmarks(build, limit):
-            state = f"{each.status:9}  {each.done}/{each.total}  {each.name}  {each.waiting or ''}"
-            print(f"{each.id}  {each.created_at:%Y-%m-%d %H:%M}  {state}".rstrip())
+    with clients.benchmarks(server) as client:
+        for each in islice(client.benchmarks(build), limit):
+            done = f"{each.done}/{each.total}"
+            print_row(each.id, each.created_at, f"{each.status:9}", done, each.name, each.waiting or "")
 
 
 @group.command()
-def cancel(benchmark_id: BenchmarkId, server: Server = None) -> None:
+def cancel(benchmark_id: Id, server: Server = None) -> None:
     """Stop a benchmark, and print its status. Its results so far are kept."""
-    with connect(server) as client:
+    with clients.benchmarks(server) as client:
         print(client.cancel(benchmark_id).status)
-
-
-def register(app: typer.Typer) -> None:
-    app.add_typer(group, name="benchmarks")

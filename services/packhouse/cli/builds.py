@@ -1,40 +1,33 @@
 """Commands for builds on a server."""
 
 import itertools
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from packhouse.cli.build import placed
-from packhouse_shared.errors import CancelledError, InputError, MachineError, RefusedError
+from packhouse.cli import clients
+from packhouse.cli.options import DEFAULT_CONFIG, DEFAULT_OUT, BuildOut, Config, Id, Limit, Server, Verbose
+from packhouse.cli.output import print_row, say
+from packhouse.cli.paths import require_folder
+from packhouse_shared.errors import CancelledError, MachineError
 
 if TYPE_CHECKING:
     from packhouse.client import Client
 
-Server = Annotated[str | None, typer.Option(help="The server's address. By default PACKHOUSE_SERVER.")]
-Out = Annotated[Path, typer.Option("--out", "-o", help="The folder for the packages and manifest.json.")]
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show what the converters print.")]
-BuildId = Annotated[str, typer.Argument(metavar="ID")]
 
-group = typer.Typer(help="List, follow and cancel a server's builds.", no_args_is_help=True)
-
-
-def connect(server: str | None) -> "Client":
-    from packhouse.client import Client
-
-    return Client(server, notify=lambda message: print(message, file=sys.stderr))
+group = typer.Typer(name="builds", help="List, follow and cancel a server's builds.", no_args_is_help=True)
 
 
 def submit(
-    config: Annotated[Path, typer.Argument(help="A model config, in YAML or JSON.")],
+    config: Config = DEFAULT_CONFIG,
     server: Server = None,
-    out: Out = Path("dist"),
+    out: BuildOut = DEFAULT_OUT,
     priority: Annotated[
-        Literal["nightly", "normal", "release"], typer.Option(case_sensitive=False)
+        Literal["nightly", "normal", "release"],
+        typer.Option(case_sensitive=False, help="Its place in the queue."),
     ] = "normal",
-    wait: Annotated[bool, typer.Option(help="Without it, print the build's id and return.")] = True,
+    wait: Annotated[bool, typer.Option(help="Follow it and download it, or only print its id.")] = True,
     verbose: Verbose = False,
 ) -> None:
     """Build on a server, with the same result as `build`."""
@@ -43,22 +36,21 @@ def submit(
     from packhouse_shared.rest import Priority
 
     loaded = load_config(config)
-    with connect(server) as client:
-        if wait:
-            outdir.prepare(out)
+    with clients.builds(server) as client:
+        if not wait:
+            print(client.submit_config(loaded, Priority(priority)).id)
+            return
+        require_folder(out)
+        outdir.prepare(out)
         build = client.submit_config(loaded, Priority(priority))
-        if wait:
-            print(f"build {build.id}: {client.url}/builds/{build.id}", file=sys.stderr)
-            try:
-                _collect(client, build.id, out, verbose)
-            except InputError as error:
-                raise placed(error, loaded) from None
-        else:
-            print(build.id)
+        say(f"build {build.id}: {client.url}/builds/{build.id}")
+        with loaded.placing_errors():
+            _collect(client, build.id, out, verbose)
 
 
 def _collect(client: "Client", build_id: str, out: Path, verbose: bool) -> None:
-    from packhouse.cli.display import Progress, print_summary
+    from packhouse.cli.build_display import print_summary
+    from packhouse.cli.progress import Progress
     from packhouse.web.report import write_report
     from packhouse_shared.events import Event
 
@@ -80,7 +72,7 @@ def _collect(client: "Client", build_id: str, out: Path, verbose: bool) -> None:
             show_log()
     except KeyboardInterrupt:
         # Somebody else may be waiting for the same build.
-        print(f"The build goes on. To stop it: packhouse builds cancel {build_id}", file=sys.stderr)
+        say(f"The build goes on. To stop it: packhouse builds cancel {build_id}")
         raise
     if build.status == "cancelled":
         raise CancelledError(f"build {build_id} was cancelled")
@@ -92,48 +84,44 @@ def _collect(client: "Client", build_id: str, out: Path, verbose: bool) -> None:
         raise build.error.to_exception()
     if build.manifest is None:
         raise MachineError(f"build {build_id} ended with no manifest")
-    if not build.manifest.passed:
-        raise typer.Exit(RefusedError.exit_code)
+    raise typer.Exit(int(not build.manifest.passed))
 
 
 @group.command("list")
 def list_builds(
     server: Server = None,
-    status: str | None = None,
-    name: str | None = None,
-    limit: Annotated[int, typer.Option(min=1, max=1_000_000)] = 20,
+    status: Annotated[
+        str | None, typer.Option(help="queued, running, succeeded, failed or cancelled.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="Only builds of this model.")] = None,
+    limit: Limit = 20,
 ) -> None:
     """Newest first."""
-    with connect(server) as client:
+    with clients.builds(server) as client:
         for build in itertools.islice(client.builds(status and status.lower(), name), limit):
-            when = f"{build.created_at:%Y-%m-%d %H:%M}"
-            print(f"{build.id}  {when}  {build.status:9}  {build.name} {build.version}")
+            print_row(build.id, build.created_at, f"{build.status:9}", f"{build.name} {build.version}")
 
 
 @group.command("wait")
 def wait_for_build(
-    build_id: BuildId, server: Server = None, out: Out = Path("dist"), verbose: Verbose = False
+    build_id: Id, server: Server = None, out: BuildOut = DEFAULT_OUT, verbose: Verbose = False
 ) -> None:
     """Follow a build to its end and download it, as `submit` does."""
-    with connect(server) as client:
+    require_folder(out)
+    with clients.builds(server) as client:
         _collect(client, build_id, out, verbose)
 
 
 @group.command()
-def logs(build_id: BuildId, server: Server = None) -> None:
+def logs(build_id: Id, server: Server = None) -> None:
     """Print what the model and the converters have printed."""
-    with connect(server) as client:
+    with clients.builds(server) as client:
         for line in client.logs(build_id):
             print(line)
 
 
 @group.command()
-def cancel(build_id: BuildId, server: Server = None) -> None:
+def cancel(build_id: Id, server: Server = None) -> None:
     """Stop a build, and print its status."""
-    with connect(server) as client:
+    with clients.builds(server) as client:
         print(client.cancel(build_id).status)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(submit)
-    app.add_typer(group, name="builds")

@@ -1,17 +1,16 @@
 """`packhouse doctor`: says what this machine can do."""
 
-import json
 import os
 import platform
 import sys
-from typing import Annotated
-
-import typer
 
 from packhouse.cli import extras
+from packhouse.cli.options import Json
+from packhouse.cli.output import print_json
+from packhouse_shared.errors import PackhouseError
 
 
-def doctor(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+def doctor(as_json: Json = False) -> None:
     """Say what this machine can build, verify and serve."""
     system = f"{platform.system()} {platform.machine()}"
     findings = {
@@ -21,9 +20,9 @@ def doctor(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] 
     }
     findings |= {"build": absent} if (absent := _absent("worker")) else _worker()
     if as_json:
-        typer.echo(json.dumps(findings, indent=2))
+        print_json(findings)
     else:
-        typer.echo("\n".join(f"{name:<12}{text}" for name, text in findings.items()))
+        print("\n".join(f"{name:<12}{text}" for name, text in findings.items()))
 
 
 def _absent(extra: extras.Extra) -> str | None:
@@ -36,14 +35,15 @@ def _worker() -> dict[str, str]:
     import threading
     from pathlib import Path
 
-    from packhouse_shared.errors import PackhouseError
+    from packhouse.cli import local
     from packhouse_shared.settings.worker import WorkerSettings
-    from packhouse_workers.execution.children import Children, Task, sandbox_support
+    from packhouse_shared.units import size_text
+    from packhouse_workers.execution.children import Task, sandbox_support
     from packhouse_workers.pipeline import tool_versions
 
     settings, sandbox = WorkerSettings(), sandbox_support()
     findings = {"tools": ", ".join(f"{tool} {version}" for tool, version in tool_versions().items())}
-    with Children(settings, confine=False) as children, tempfile.TemporaryDirectory() as work:
+    with local.children() as children, tempfile.TemporaryDirectory() as work:
         task = Task("packhouse_workers.formats.abilities:report", {}, Path(work))
         try:
             findings |= children.run(
@@ -58,9 +58,5 @@ def _worker() -> dict[str, str]:
         "sandbox": "a server can isolate models that carry code"
         if sandbox.available
         else f"no: {sandbox.reason}",
-        "cache": f"{settings.cache_dir}, up to {settings.cache_size / 10**9:g} GB",
+        "cache": f"{settings.cache_dir}, up to {size_text(settings.cache_size)}",
     }
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(doctor)

@@ -7,9 +7,8 @@ from packhouse_shared.errors import MachineError
 
 Extra = Literal["server", "worker"]
 
-_SERVER = ("fastapi", "uvicorn", "sqlalchemy", "alembic", "structlog")
 _MODULES: dict[Extra, tuple[str, ...]] = {
-    "server": _SERVER,
+    "server": ("fastapi", "uvicorn", "sqlalchemy", "alembic", "structlog"),
     "worker": ("torch", "coremltools", "executorch", "transformers", "numpy", "psutil"),
 }
 

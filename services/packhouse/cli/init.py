@@ -4,15 +4,20 @@ import os
 import re
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from packhouse.cli import extras
+from packhouse.cli.options import DEFAULT_CONFIG
+from packhouse.cli.output import say
+from packhouse.cli.paths import require_existing, require_folder
 from packhouse.schemas import schema_text
 from packhouse_shared.errors import InputError
 
-_FILE_SUFFIXES = (".pt2", ".pt", ".pth", ".ts", ".ptl", ".torchscript", ".mlpackage")
+if TYPE_CHECKING:
+    from packhouse_shared.config import LoadedConfig
+
 # Beside the config, so that the line holds for everyone who checks both out.
 _SCHEMA_FILE = "packhouse.schema.json"
 _HEADER = f"# yaml-language-server: $schema=./{_SCHEMA_FILE}\n"
@@ -28,7 +33,7 @@ def init(
     source: Annotated[
         str, typer.Argument(help="A Hugging Face id or folder, a model file, or file.py:function.")
     ],
-    out: Annotated[Path, typer.Option(help="The config to write.")] = Path("packhouse.yaml"),
+    out: Annotated[Path, typer.Option("--out", "-o", help="The config to write.")] = DEFAULT_CONFIG,
     inputs: Annotated[
         list[str] | None,
         typer.Option("--input", help="An input that the source doesn't imply: x=1x3x224x224:float32."),
@@ -43,20 +48,19 @@ def init(
     from packhouse_shared.config.schema import validate
     from packhouse_shared.documents import Document
 
-    if out.is_dir() or (out.exists() and not force):
+    if out.is_dir():
+        raise InputError(f"--out {out} is a folder; give the config's name, as in {out / DEFAULT_CONFIG}")
+    if out.exists() and not force:
         raise InputError(f"{out} exists; choose another --out, or pass --force")
     root = out.absolute().parent
-    root.mkdir(parents=True, exist_ok=True)
-    stem = Path(re.sub(r"\.py:\w+$", "", source)).name.removesuffix(
-        Path(source).suffix * source.endswith(_FILE_SUFFIXES)
-    )
-    name = re.sub(r"[^\w.+-]+", "-", stem).strip(".+-")[:100] or "model"
-    head = {"name": name, "version": "1", "source": _source(source, root)}
+    require_folder(root)
+    head = {"name": _name(source), "version": "1", "source": _source(source, root)}
     formats = ["coreml"] if source.rstrip("/").endswith(".mlpackage") else ["coreml", "executorch"]
     document = Document("init", head | {"targets": formats, "inputs": dict(map(_input, inputs or ()))})
     loaded = LoadedConfig(validate(document, BuildConfig), root, document)
     check_files(loaded)
     extras.require("worker", "init")
+    root.mkdir(parents=True, exist_ok=True)
 
     def dump(data: Any, flow: bool | None) -> str:
         return yaml.safe_dump(data, sort_keys=False, default_flow_style=flow, allow_unicode=True)
@@ -66,8 +70,8 @@ def init(
         encoding="utf-8",
     )
     (root / _SCHEMA_FILE).write_text(schema_text("config"), encoding="utf-8")
-    typer.echo(out)
-    typer.echo(f"next: packhouse build {shlex.quote(str(out))} --out dist", err=True)
+    print(out)
+    say(f"next: packhouse build {shlex.quote(str(out))} --out dist")
 
 
 def _targets(formats: list[str]) -> str:
@@ -75,17 +79,33 @@ def _targets(formats: list[str]) -> str:
     return "targets:\n" + "".join(f"  - format: {each}\n" for each in formats)
 
 
+def _name(source: str) -> str:
+    from packhouse_shared.config.model_files import MODEL_SUFFIXES
+
+    path = Path(re.sub(r"(?<=\.py):\w+$", "", source))
+    name = path.stem if path.suffix in (".py", *MODEL_SUFFIXES) else path.name
+    return re.sub(r"[^\w.+-]+", "-", name).strip(".+-")[:100] or "model"
+
+
 def _source(source: str, root: Path) -> dict[str, str]:
+    from packhouse_shared.config.files import is_hub_id
+    from packhouse_shared.config.model_files import MODEL_SUFFIXES
+
+    def relative(path: str) -> str:
+        require_existing(Path(path))
+        return os.path.relpath(path, root)
+
     script, _, function = source.rpartition(":")
+    if not source.strip():
+        raise InputError("name a Hugging Face id or folder, a model file, or file.py:function")
     if script.endswith(".py"):
-        return {"python": f"{os.path.relpath(script, root)}:{function}"}
+        return {"python": f"{relative(script)}:{function}"}
     if source.endswith(".py"):
         raise InputError(f"name the function that returns the model too, as in {source}:build")
-    if source.rstrip("/").endswith(_FILE_SUFFIXES) or Path(source).is_file():
-        return {"file": os.path.relpath(source, root)}
-    if Path(source).is_dir():
-        return {"huggingface": os.path.relpath(source, root)}
-    return {"huggingface": source.removeprefix("https://huggingface.co/").rstrip("/")}
+    if Path(source).suffix in MODEL_SUFFIXES or Path(source).is_file():
+        return {"file": relative(source)}
+    hub_id = source.removeprefix("https://huggingface.co/").rstrip("/")
+    return {"huggingface": hub_id if is_hub_id(hub_id) and not Path(source).is_dir() else relative(source)}
 
 
 def _input(text: str) -> tuple[str, dict[str, Any]]:
@@ -95,14 +115,13 @@ def _input(text: str) -> tuple[str, dict[str, Any]]:
     return match[1], {"shape": re.split("[x,]", match[2]), "dtype": match[3]}
 
 
-def _settled(loaded: Any) -> dict[str, Any]:
-    from packhouse.cli.display import Progress
-    from packhouse_shared.settings.worker import WorkerSettings
-    from packhouse_workers.execution.children import Children
+def _settled(loaded: "LoadedConfig") -> dict[str, Any]:
+    from packhouse.cli import local
+    from packhouse.cli.progress import Progress
     from packhouse_workers.pipeline import Context
     from packhouse_workers.pipeline.capturing import find_inputs
 
-    with Children(WorkerSettings(), confine=False) as children, Progress() as progress:
+    with local.children() as children, Progress() as progress:
         try:
             found = find_inputs(loaded.config, loaded.root, Context(children, progress.show))
         except InputError as error:
@@ -113,7 +132,3 @@ def _settled(loaded: Any) -> dict[str, Any]:
         for method, inputs in found.items()
     }
     return methods["forward"] if list(methods) == ["forward"] else {"methods": methods}
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(init)

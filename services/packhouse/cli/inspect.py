@@ -5,20 +5,18 @@ from typing import Annotated
 
 import typer
 
+from packhouse.cli.options import Json
+from packhouse.cli.paths import require_package
+
 _KINDS = "an .mlpackage, .mlmodelc or .mlmodel, a zip of one, MIL text, a .pte or a .ptl"
 Package = Annotated[Path, typer.Argument(help=f"The package: {_KINDS}.", show_default=False)]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(inspect)
-    app.command()(diff)
 
 
 def inspect(file: Package, as_json: Json = False) -> None:
     """Describe a package: its interface, operators, weights, costs and hazards."""
     from packhouse_shared.readers.describe import describe
 
+    require_package(file)
     description = describe(file)
     if as_json:
         print(description.model_dump_json(indent=2, serialize_as_any=True))
@@ -37,6 +35,8 @@ def diff(
     """Compare two packages: their interfaces, operators, costs and weights."""
     from packhouse_shared.readers.difference import compare
 
+    require_package(a)
+    require_package(b)
     difference = compare(a, b)
     if as_json:
         print(difference.model_dump_json(indent=2))

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from packhouse.cli.output import printable
 from packhouse_shared.interface import format_shape
 from packhouse_shared.readers.description import DescribedTensor, Description
 from packhouse_shared.readers.mil.report.description import CoreMLDescription, FunctionDescription
@@ -21,14 +22,9 @@ _LONGEST_VALUE = 200
 _LISTED = 5
 
 
-def _printable(text: str) -> str:
-    """Names come from the file, and must not steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
 def _section(label: str, lines: Iterable[str], *, wrap: bool = False) -> None:
-    width = max(40, shutil.get_terminal_size((120, 0)).columns - _LABEL_WIDTH)
-    for line in map(_printable, lines):
+    width = max(20, shutil.get_terminal_size((120, 0)).columns - _LABEL_WIDTH)
+    for line in map(printable, lines):
         # A no-break space keeps a name and its count together.
         for part in (
             textwrap.wrap(line.replace(" (", "\xa0("), width, break_long_words=False) if wrap else [line]
@@ -144,7 +140,7 @@ def print_difference(difference: "Difference") -> None:
         (each.what, _value(each.a), _value(each.b), _growth(each.a, each.b)) for each in difference.changes
     ]
     for line in _columns([("", "A", "B", ""), *rows]) if rows else []:
-        print(_printable(line).rstrip())
+        print(printable(line).rstrip())
     if difference.same_bytes is not None:
         _section("bytes", ["the same" if difference.same_bytes else "different"])
         return

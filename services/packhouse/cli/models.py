@@ -4,21 +4,24 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from packhouse.cli.builds import BuildId, Server
-from packhouse.cli.release import connect
+from packhouse.cli import clients
+from packhouse.cli.options import Id, Server
+from packhouse.cli.output import print_row
 
 if TYPE_CHECKING:
     from packhouse_shared.release.rest import ModelSummary
 
-group = typer.Typer(help="The registry: model versions, channels, and who moved them.", no_args_is_help=True)
+group = typer.Typer(
+    name="models", help="The registry: model versions, channels, and who moved them.", no_args_is_help=True
+)
 
-Channel = Annotated[str, typer.Option("--channel", "-c")]
+Channel = Annotated[str, typer.Option("--channel", "-c", help="Such as beta.")]
 Note = Annotated[str, typer.Option(help="Why, for the log.")]
 
 
 def _show(model: "ModelSummary") -> None:
     channels = (f"{channel}={stack[0]}" for channel, stack in model.channels.items())
-    print("  ".join([model.name, *channels]))
+    print_row(model.name, *channels)
 
 
 @group.command("list")
@@ -27,7 +30,7 @@ def list_models(server: Server = None) -> None:
     from packhouse_shared.release.rest import ModelSummary
     from packhouse_shared.rest import Page
 
-    with connect(server) as client:
+    with clients.releases(server) as client:
         for model in client.pages(Page[ModelSummary], "/v1/models"):
             _show(model)
 
@@ -35,11 +38,11 @@ def list_models(server: Server = None) -> None:
 @group.command()
 def versions(name: str, server: Server = None) -> None:
     """Newest first, each with its build and the channels that hold it."""
-    from packhouse.client.releases import address
+    from packhouse.client import address
     from packhouse_shared.release.rest import VersionSummary
     from packhouse_shared.rest import Page
 
-    with connect(server) as client:
+    with clients.releases(server) as client:
         channels = client.model(name).channels
         for each in client.pages(Page[VersionSummary], address("models", name, "versions")):
             on = (
@@ -47,13 +50,13 @@ def versions(name: str, server: Server = None) -> None:
                 for channel, stack in channels.items()
                 if each.version in stack
             )
-            print("  ".join([each.version, each.build_id, f"{each.created_at:%Y-%m-%d %H:%M}", *on]))
+            print_row(each.version, each.build_id, each.created_at, *on)
 
 
 @group.command("register")
-def register_build(build_id: BuildId, server: Server = None) -> None:
+def register_build(build_id: Id, server: Server = None) -> None:
     """Make a build that succeeded the version that its config names, for good."""
-    with connect(server) as client:
+    with clients.releases(server) as client:
         print(client.register(build_id).model.label)
 
 
@@ -62,7 +65,7 @@ def promote(
     name: str, version: str, channel: Channel = "production", note: Note = "", server: Server = None
 ) -> None:
     """Make a version the current one on a channel."""
-    with connect(server) as client:
+    with clients.releases(server) as client:
         _show(client.promote(name, version, channel, note))
 
 
@@ -75,28 +78,22 @@ def rollback(
     server: Server = None,
 ) -> None:
     """Go back to an earlier version. The later ones are no longer delivered."""
-    with connect(server) as client:
+    with clients.releases(server) as client:
         _show(client.roll_back(name, channel, to, note))
 
 
 @group.command()
 def log(name: str, server: Server = None) -> None:
     """Who registered, promoted and rolled back what, newest first."""
-    from packhouse.client.releases import address
-    from packhouse.release.reports import showable
+    from packhouse.client import address
     from packhouse_shared.release.rest import Move
     from packhouse_shared.rest import Page
 
-    with connect(server) as client:
+    with clients.releases(server) as client:
         for move in client.pages(Page[Move], address("models", name, "log")):
             what = (
                 f"{move.channel}: {move.previous or 'none'} -> {move.version}"
                 if move.channel
                 else move.version
             )
-            line = f"{move.at:%Y-%m-%d %H:%M}  {move.action:8}  {what}  by {move.by}  {move.note}"
-            print(showable(line).replace("\n", " ").rstrip())
-
-
-def register(app: typer.Typer) -> None:
-    app.add_typer(group, name="models")
+            print_row(move.at, f"{move.action:8}", what, f"by {move.by}", move.note)

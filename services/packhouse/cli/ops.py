@@ -1,51 +1,34 @@
 """`packhouse ops`: operator lists for selective builds."""
 
-import json
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from packhouse.cli.options import Backends, Json, JUnit, ListsOut, MinOs, Runtime, RuntimeVersion, split
+from packhouse.cli.output import print_json, print_written, say, warn
+from packhouse.cli.paths import require_folder
 from packhouse_shared.errors import InputError
 
 if TYPE_CHECKING:
-    from packhouse_shared.operators.check import Verdict
     from packhouse_shared.operators.needs import Needs
 
-ops = typer.Typer(help="Operator lists: what models need, and what apps link.", no_args_is_help=True)
+group = typer.Typer(
+    name="ops", help="Operator lists: what models need, and what apps link.", no_args_is_help=True
+)
 
 Mode = Literal["safe", "static", "traced"]
-Runtime = Literal["coreml", "executorch", "lite"]
 Files = Annotated[
     list[Path],
     typer.Argument(
         help="Packages, manifests or operator lists. @FILE reads paths from FILE.", show_default=False
     ),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Out = Annotated[Path, typer.Option(help="The folder to write to.", show_default=False)]
 Dependencies = Annotated[
     str | None,
     typer.Option(help="A dependency graph from PyTorch's code analyzer, or `none`. Default: built in."),
 ]
 ModeOption = Annotated[Mode, typer.Option(help="What a .ptl brings besides its roots.", case_sensitive=False)]
-RuntimeVersion = Annotated[str | None, typer.Option(help="Its ExecuTorch or PyTorch release.")]
-Backends = Annotated[str | None, typer.Option(help="The backends it links, between commas.")]
-MinOs = Annotated[str | None, typer.Option(help="The oldest system it runs on, such as ios16.")]
-JUnit = Annotated[Path | None, typer.Option(help="Write a JUnit report, with a test for each package.")]
-
-
-def register(app: typer.Typer) -> None:
-    app.add_typer(ops, name="ops")
-
-
-def _print_json(data: Any) -> None:
-    print(json.dumps(data, indent=2, default=vars))
-
-
-def _note(text: str) -> None:
-    print(text, file=sys.stderr)
 
 
 def _read(paths: list[Path], *, hashed: bool = False) -> list["Needs"]:
@@ -64,18 +47,21 @@ def _read(paths: list[Path], *, hashed: bool = False) -> list["Needs"]:
     return [with_hash(needs, path) if hashed else needs for path in expanded for needs in read_needs(path)]
 
 
-@ops.command("list")
-def list_operators(file: Path, as_json: Json = False) -> None:
+@group.command("list")
+def list_operators(
+    file: Annotated[Path, typer.Argument(help="A package, a manifest or an operator list.")],
+    as_json: Json = False,
+) -> None:
     """Print the operators that a runtime must register to load a file."""
     from packhouse.listing import print_listing
 
     print_listing(_read([file]), as_json=as_json)
 
 
-@ops.command()
+@group.command()
 def library(
     rules: Annotated[Path, typer.Argument(help="pt_operator_library rules, as YAML or a BUCK file.")],
-    out: Out,
+    out: ListsOut,
     name: Annotated[str | None, typer.Option(help="The rule to build. Default: the one on top.")] = None,
     models: Annotated[
         list[Path] | None, typer.Option(help="Where `model:` is looked up. Repeatable.")
@@ -85,20 +71,20 @@ def library(
     """Write the model_operators.yaml of a pt_operator_library rule."""
     from packhouse_shared.operators.graph import load_graph
     from packhouse_shared.operators.library import Libraries
-    from packhouse_shared.operators.writing import write_if_changed
+    from packhouse_shared.operators.writing import write_files
 
+    require_folder(out)
     libraries = Libraries(rules, _read(models or [], hashed=True), load_graph(dependencies))
-    path = out / "model_operators.yaml"
-    changed = write_if_changed(path, libraries.model_operators(name))
+    changed = write_files(out, {"model_operators.yaml": libraries.model_operators(name)})
     for warning in libraries.warnings:
-        _note(f"warning: {warning}")
-    print(f"{'wrote' if changed else 'unchanged'} {path}")
+        warn(warning)
+    print_written(out, changed)
 
 
-@ops.command()
+@group.command()
 def merge(
     files: Files,
-    out: Out,
+    out: ListsOut,
     mode: ModeOption = "safe",
     dependencies: Dependencies = None,
     prune: Annotated[bool, typer.Option("--prune", help="Drop what no model needs any more.")] = False,
@@ -109,6 +95,7 @@ def merge(
     from packhouse_shared.operators.graph import load_graph
     from packhouse_shared.operators.writing import write_files
 
+    require_folder(out)
     models = _read(files, hashed=True)
     needed = select(models, load_graph(dependencies), mode)
     settings = {"mode": mode, "dependencies": Path(dependencies or "built in").name}
@@ -117,20 +104,19 @@ def merge(
     unused = needed.additions(linked)
     if as_json:
         operators = sorted(linked.whole.operators)
-        _print_json(
+        print_json(
             {"operators": operators, "backends": linked.backends, "changed": changed, "unused": unused}
         )
     else:
-        for name, written in changed.items():
-            print(f"{'wrote' if written else 'unchanged'} {out / name}")
+        print_written(out, changed)
     if unused:
-        _note(f"kept {len(unused)} unneeded entries, so that nothing rebuilds; --prune drops them")
+        say(f"kept {len(unused)} unneeded entries, so that nothing rebuilds; --prune drops them")
     lite = [model for model in models if model.format == "lite"]
     if mode == "traced" and any(model.trace and model.trace.traced_on == "worker" for model in lite):
-        _note("warning: these traces were made on a worker, and a phone may run other operators")
+        warn("these traces were made on a worker, and a phone may run other operators")
 
 
-@ops.command()
+@group.command()
 def diff(
     old: Annotated[Path, typer.Argument(help="A list, a package, or a folder from `ops merge`.")],
     new: Files,
@@ -145,7 +131,7 @@ def diff(
 
     added, removed = compare(_read([old]), _read(new), load_graph(dependencies), mode)
     if as_json:
-        _print_json({"added": added, "removed": removed})
+        print_json({"added": added, "removed": removed})
     else:
         lines = [*(f"+ {item}" for item in added), *(f"- {item}" for item in removed)]
         print("\n".join(lines) or "no difference")
@@ -153,7 +139,7 @@ def diff(
         raise typer.Exit(1)
 
 
-@ops.command()
+@group.command()
 def why(operator: str, files: Files, dependencies: Dependencies = None, as_json: Json = False) -> None:
     """Show which models need an operator, and the chain of calls that leads to it. Exits 1 if none does."""
     from packhouse_shared.operators import why as reasons
@@ -163,16 +149,16 @@ def why(operator: str, files: Files, dependencies: Dependencies = None, as_json:
     operator = qualified(operator.strip())
     found = reasons.why(operator, _read(files), load_graph(dependencies))
     if as_json:
-        _print_json({"operator": operator, "reasons": found})
+        print_json({"operator": operator, "reasons": found})
     else:
         print("".join(f"{each.model}: {' -> '.join(each.chain)} ({each.how})\n" for each in found), end="")
     if not found:
         near = [] if operator in declared_operators() else nearest(operator[:100], declared_operators())
-        _note(f"no model needs {operator}" + (f"; did you mean {' or '.join(near)}?" if near else ""))
+        say(f"no model needs {operator}" + (f"; did you mean {' or '.join(near)}?" if near else ""))
         raise typer.Exit(1)
 
 
-@ops.command()
+@group.command()
 def check(
     files: Files,
     against: Annotated[
@@ -187,6 +173,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Say whether an app build can load these packages. Exits 1 if anything is missing."""
+    from packhouse.cli.verdicts import report
     from packhouse_shared.operators.app import read_linked
     from packhouse_shared.operators.check import AppBuild, check_all
 
@@ -201,25 +188,8 @@ def check(
         app_builds = read_builds(builds)
     else:
         linked = read_linked(against, runtime) if against else None
-        names = None if backends is None else backends.replace(",", " ").split()
+        names = None if backends is None else split(backends)
         app_builds = [AppBuild(str(against or "the app"), runtime, runtime_version, linked, names, min_os)]
     packages = _read(files)
-    report([verdict for build in app_builds for verdict in check_all(packages, build)], junit, as_json)
-
-
-def report(verdicts: list["Verdict"], junit: Path | None, as_json: bool) -> None:
-    passed = all(verdict.loads for verdict in verdicts)
-    if junit:
-        from packhouse_shared.operators.junit import junit_report
-        from packhouse_shared.operators.writing import write_if_changed
-
-        write_if_changed(junit, junit_report(verdicts))
-    if as_json:
-        _print_json({"passed": passed, "verdicts": verdicts})
-    else:
-        for verdict in verdicts:
-            print(f"{verdict.title} {'loads in' if verdict.loads else 'does NOT load in'} {verdict.build}")
-            for line in (*(f"missing {item}" for item in verdict.missing), *verdict.notes):
-                print(f"  {line}")
-    if not passed:
-        raise typer.Exit(1)
+    verdicts = [verdict for build in app_builds for verdict in check_all(packages, build)]
+    raise typer.Exit(int(not report(verdicts, junit, as_json)))

@@ -1,51 +1,36 @@
 """`packhouse release`: the pipeline's one step, and the files to build the app with."""
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from packhouse.cli import extras
-from packhouse.cli.build import local_builder
-from packhouse.cli.builds import Server
-from packhouse_shared.errors import InputError, MachineError, PackhouseError, RefusedError
+from packhouse.cli import clients, extras
+from packhouse.cli.options import Id, Json, Limit, Publish, ReleasePath, Server
+from packhouse.cli.output import print_row, say
+from packhouse.cli.paths import require_folder
+from packhouse_shared.errors import InputError, MachineError, PackhouseError
 
 if TYPE_CHECKING:
-    from packhouse.cli.display import Progress
-    from packhouse.client.releases import ReleaseClient
+    from packhouse.cli.progress import Progress
     from packhouse.release.file import LoadedRelease
-    from packhouse.release.local import Builder
     from packhouse.release.lockfile import Outcome
     from packhouse.release.remote import Report
     from packhouse_shared.events import Event
     from packhouse_shared.release.pinned import Lock
     from packhouse_shared.rest import Blob
 
-group = typer.Typer(help="Gate an app's release on its models, and fetch what passed.", no_args_is_help=True)
+group = typer.Typer(
+    name="release", help="Gate an app's release on its models, and fetch what passed.", no_args_is_help=True
+)
 
-ReleasePath = Annotated[Path, typer.Argument(help="The release file, in YAML or JSON.")]
 LockPath = Annotated[Path, typer.Argument(help="The lock that `release check` wrote.")]
-Publish = Annotated[
-    bool,
-    typer.Option(
-        "--publish", help="If it passes: register and promote its models, and record its candidates."
-    ),
-]
 _LOCK = Path("packhouse.lock")
-
-
-def say(message: str) -> None:
-    print(message, file=sys.stderr)
-
-
-def connect(server: str | None) -> "ReleaseClient":
-    from packhouse.client.releases import ReleaseClient
-
-    return ReleaseClient(server, notify=say)
 
 
 def _named(server: str | None) -> str | None:
@@ -60,9 +45,11 @@ def check(
     ] = None,
     junit: Annotated[Path | None, typer.Option(help="Write a JUnit report.")] = None,
     markdown: Annotated[Path | None, typer.Option(help="Write a report for a pull request.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the verdict as JSON.")] = False,
+    as_json: Json = False,
     lock: Annotated[Path | None, typer.Option(help="By default packhouse.lock, beside the file.")] = None,
-    out: Annotated[Path | None, typer.Option(help="If it passes, also fetch into this folder.")] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="If it passes, also fetch into this folder.")
+    ] = None,
     publish: Publish = False,
 ) -> None:
     """Say whether these models may ship in this app. If they may, pin them in the lock."""
@@ -72,6 +59,8 @@ def check(
 
     try:
         release = load_release(file)
+        if out:
+            require_folder(out)
         outcome = _check(release, _named(server), publish)
     except PackhouseError as error:
         if junit:
@@ -89,7 +78,7 @@ def check(
     if outcome.error:
         raise outcome.error
     if not verdict.passed:
-        raise typer.Exit(RefusedError.exit_code)
+        raise typer.Exit(1)
     if out:
         _fetch(lock, out, server)
 
@@ -98,7 +87,7 @@ def _check(release: "LoadedRelease", server: str | None, publish: bool) -> "Outc
     if server:
         from packhouse.release.remote import check_remotely
 
-        with connect(server) as client, _progress() as report:
+        with clients.releases(server) as client, _progress() as report:
             return check_remotely(release, client, publish, report, say)
     from packhouse.release.local import check_locally, require_configs
 
@@ -110,8 +99,10 @@ def _check(release: "LoadedRelease", server: str | None, publish: bool) -> "Outc
             "with no server, models are built here. Give --server or set PACKHOUSE_SERVER, "
             f"or else run: {extras.install_line('worker')}"
         )
-    with _progress() as report, _local_builder(report) as build:
-        return check_locally(release, build)
+    from packhouse.cli import local
+
+    with _progress() as report, local.builder() as build:
+        return check_locally(release, lambda each, out: build(each, out, partial(report, each.config.name)))
 
 
 @contextmanager
@@ -122,20 +113,12 @@ def _progress() -> Iterator["Report"]:
 
         def report(model: str, event: "Event") -> None:
             if not displays:
-                from packhouse.cli.display import Progress
+                from packhouse.cli.progress import Progress
 
                 displays.append(stack.enter_context(Progress()))
             displays[0].show(event.model_copy(update={"target": f"{model} {event.target or ''}".strip()}))
 
         yield report
-
-
-@contextmanager
-def _local_builder(report: "Report") -> Iterator["Builder"]:
-    from functools import partial
-
-    with local_builder() as build:
-        yield lambda loaded, out: build(loaded, out, partial(report, loaded.config.name))
 
 
 def _tell_github(release: "LoadedRelease", outcome: "Outcome", file: Path) -> None:
@@ -156,7 +139,7 @@ def _tell_github(release: "LoadedRelease", outcome: "Outcome", file: Path) -> No
 def fetch(
     lock: LockPath = _LOCK,
     out: Annotated[
-        Path, typer.Option(help="It gets a Swift package in ios/ and a module in android/.")
+        Path, typer.Option("--out", "-o", help="It gets a Swift package in ios/ and a module in android/.")
     ] = Path("bundled-models"),
     server: Server = None,
 ) -> None:
@@ -173,14 +156,15 @@ def _fetch(lock: Path, out: Path, server: str | None) -> None:
     from packhouse.release.objects import Objects
 
     pinned = read_lock(lock)[0]
+    require_folder(out)
     objects = Objects()
-    with connect(server) as client:
+    with clients.releases(server) as client:
 
-        def source(file: "Blob", partial: Path) -> None:
+        def source(file: "Blob", copy: Path) -> None:
             if _from_server(pinned):
-                client.resume(file, partial)
+                client.resume(file, copy)
             elif objects.path(file.sha256).is_file():
-                shutil.copyfile(objects.path(file.sha256), partial)
+                shutil.copyfile(objects.path(file.sha256), copy)
             else:
                 raise InputError(
                     f"{lock} was made with no server, and this machine's cache lacks its files; "
@@ -199,7 +183,9 @@ def _from_server(lock: "Lock") -> bool:
 def verify(
     lock: LockPath = _LOCK,
     key: Annotated[Path | None, typer.Option(help="The server's public key, from `release key`.")] = None,
-    out: Annotated[Path | None, typer.Option(help="Also check the files that were fetched here.")] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="Also check the files that were fetched here.")
+    ] = None,
     published: Annotated[bool, typer.Option("--published", help="Accept only a published release.")] = False,
     unsigned: Annotated[bool, typer.Option("--unsigned", help="Check only the files in --out.")] = False,
 ) -> None:
@@ -223,31 +209,29 @@ def verify(
 @group.command("key")
 def print_key(server: Server = None) -> None:
     """Print the public key that the server signs releases with. Commit it, and verify with that copy."""
-    with connect(server) as client:
+    with clients.releases(server) as client:
         print(client.public_key().pem, end="")
 
 
 @group.command("list")
 def list_releases(
-    app: str | None = None,
-    limit: Annotated[int, typer.Option(min=1, max=100_000)] = 20,
+    app: Annotated[str | None, typer.Option(help="Only those of this app.")] = None,
+    limit: Limit = 20,
     server: Server = None,
 ) -> None:
     """A server's release checks, newest first."""
-    from itertools import islice
-
     from packhouse_shared.release.rest import ReleaseSummary
     from packhouse_shared.rest import Page
 
-    with connect(server) as client:
+    with clients.releases(server) as client:
         for each in islice(client.pages(Page[ReleaseSummary], "/v1/releases", app=app), limit):
             status = "published" if each.published else each.status
-            print(f"{each.id}  {each.created_at:%Y-%m-%d %H:%M}  {status:9}  {each.app}")
+            print_row(each.id, each.created_at, f"{status:9}", each.app)
 
 
 @group.command("wait")
 def wait_for_release(
-    release_id: Annotated[str, typer.Argument(metavar="ID")],
+    release_id: Id,
     lock: Annotated[Path, typer.Option(help="Where to write the lock.")] = _LOCK,
     server: Server = None,
 ) -> None:
@@ -255,12 +239,8 @@ def wait_for_release(
     from packhouse.release import reports
     from packhouse.release.remote import outcome_of
 
-    with connect(server) as client:
+    with clients.releases(server) as client:
         outcome = outcome_of(client.wait_for_release(client.release(release_id), say))
     print(reports.terminal(outcome.verdict))
     outcome.save(lock)
-    raise typer.Exit(0 if outcome.verdict.passed else RefusedError.exit_code)
-
-
-def register(app: typer.Typer) -> None:
-    app.add_typer(group, name="release")
+    raise typer.Exit(int(not outcome.verdict.passed))

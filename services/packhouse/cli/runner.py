@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from packhouse.cli import extras
-from packhouse.cli.bench import device_name
-from packhouse.cli.benchmarks import connect, read_options, say
-from packhouse.cli.builds import Server
+from packhouse.cli import clients, extras
+from packhouse.cli.bench_options import device_name, read_options
+from packhouse.cli.options import Server
+from packhouse.cli.output import print_row, say
 from packhouse_shared.errors import InputError, MachineError
 
-group = typer.Typer()
+group = typer.Typer(name="runner")
 
 
 @group.callback(invoke_without_command=True)
@@ -81,16 +81,7 @@ def selftest() -> None:
 @group.command("list")
 def list_runners(server: Server = None) -> None:
     """Show a server's runners."""
-    with connect(server) as client:
+    with clients.benchmarks(server) as client:
         for each in client.runners():
             offered = "; ".join([*(str(offer.device) for offer in each.devices), ", ".join(each.runtimes)])
-            print(
-                each.name,
-                "online" if each.online else "lost",
-                "".join(filter(str.isprintable, offered)),
-                sep="  ",
-            )
-
-
-def register(app: typer.Typer) -> None:
-    app.add_typer(group, name="runner")
+            print_row(each.name, "online" if each.online else "lost", offered)

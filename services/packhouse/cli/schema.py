@@ -9,8 +9,4 @@ from packhouse.schemas import Kind, schema_text
 
 def schema(kind: Annotated[Kind, typer.Argument(help="The kind of file.")] = "config") -> None:
     """Print the JSON Schema of a model config or a release file, for editors."""
-    typer.echo(schema_text(kind), nl=False)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(schema)
+    print(schema_text(kind), end="")

@@ -4,13 +4,16 @@ from typing import Annotated
 
 import typer
 
-from packhouse.cli import admin, builds, extras
-from packhouse.cli.admin import Data, service_settings
+from packhouse.cli import extras
+from packhouse.cli.options import Data, choose
+from packhouse.cli.records import service_settings
 from packhouse_shared.errors import InputError
 
 
 def serve(
-    port: Annotated[int, typer.Option(min=0, max=65535, envvar="PACKHOUSE_PORT")] = 8400,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, envvar="PACKHOUSE_PORT", help="0 takes a free one.")
+    ] = 8400,
     host: Annotated[
         str, typer.Option(envvar="PACKHOUSE_HOST", help="Any but loopback needs a token.")
     ] = "127.0.0.1",
@@ -49,11 +52,4 @@ def worker(
     from packhouse_shared.records.queue import QUEUES
     from packhouse_workers.execution.fleet import work
 
-    work(settings, admin.choose([queues], QUEUES, "queue") or QUEUES)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(serve)
-    app.command()(worker)
-    builds.register(app)
-    admin.register(app)
+    work(settings, choose([queues], QUEUES, "queue") or QUEUES)

@@ -1,18 +1,20 @@
 """`packhouse webhooks` and `packhouse triggers`: hooks out of a server, and into it."""
 
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from packhouse.cli.builds import Server
-from packhouse.cli.release import Publish, ReleasePath, connect, say
+from packhouse.cli import clients
+from packhouse.cli.options import Id, Limit, Publish, ReleasePath, Server, split
+from packhouse.cli.output import print_row, say
 from packhouse_shared.errors import InputError
 
-webhooks = typer.Typer(help="Tell other systems about builds, benchmarks and verdicts.", no_args_is_help=True)
-triggers = typer.Typer(help="Let a signed call start a release check.", no_args_is_help=True)
-
-Id = Annotated[str, typer.Argument(metavar="ID")]
+webhooks = typer.Typer(
+    name="webhooks", help="Tell other systems about builds, benchmarks and verdicts.", no_args_is_help=True
+)
+triggers = typer.Typer(name="triggers", help="Let a signed call start a release check.", no_args_is_help=True)
 
 
 @webhooks.command("add")
@@ -35,7 +37,7 @@ def add_webhook(
     from packhouse_shared.text import read_text
 
     events: list[str] = []
-    for word in ",".join(event or ()).lower().replace(",", " ").split():
+    for word in split(",".join(event or ()).lower()):
         if not (matching := [each for each in EVENT_TYPES if word in (each, each.partition(".")[0])]):
             raise InputError(f"--event: unknown event {word!r}; {suggestion(word, EVENT_TYPES)}")
         events += matching
@@ -48,7 +50,7 @@ def add_webhook(
         "branch": branch,
     }
     new = validate(Document("webhook", given), NewWebhook)
-    with connect(server) as client:
+    with clients.builds(server) as client:
         created = client.create(CreatedWebhook, "/v1/webhooks", new)
     print(f"{created.id}  {created.secret}")
     say("The secret is shown only now.")
@@ -60,16 +62,16 @@ def list_webhooks(server: Server = None) -> None:
     from packhouse_shared.release.webhooks import Webhook
     from packhouse_shared.rest import Page
 
-    with connect(server) as client:
+    with clients.builds(server) as client:
         for each in client.pages(Page[Webhook], "/v1/webhooks"):
             state = "on" if each.enabled else "off"
-            print(f"{each.id}  {state:3}  {each.kind:8}  {each.origin}  {','.join(each.events)}")
+            print_row(each.id, f"{state:3}", f"{each.kind:8}", each.origin, ",".join(each.events))
 
 
 def _send(server: str | None, method: str, *path: str) -> None:
-    from packhouse.client.releases import address
+    from packhouse.client import address
 
-    with connect(server) as client:
+    with clients.builds(server) as client:
         client.request(method, address(*path))
 
 
@@ -92,23 +94,18 @@ def redeliver(webhook_id: Id, delivery: str, server: Server = None) -> None:
 
 
 @webhooks.command()
-def log(
-    webhook_id: Id, limit: Annotated[int, typer.Option(min=1, max=100_000)] = 20, server: Server = None
-) -> None:
+def log(webhook_id: Id, limit: Limit = 20, server: Server = None) -> None:
     """Its deliveries, newest first, each with what every attempt met."""
-    from itertools import islice
-
-    from packhouse.client.releases import address
+    from packhouse.client import address
     from packhouse_shared.release.webhooks import Delivery
     from packhouse_shared.rest import Page
 
-    with connect(server) as client:
+    with clients.builds(server) as client:
         for each in islice(
             client.pages(Page[Delivery], address("webhooks", webhook_id, "deliveries")), limit
         ):
-            when = f"{each.message.timestamp:%Y-%m-%d %H:%M}"
             attempts = "; ".join(str(attempt.status or attempt.error) for attempt in each.attempts)
-            print(f"{each.id}  {when}  {each.status:9}  {each.message.type}  {attempts}")
+            print_row(each.id, each.message.timestamp, f"{each.status:9}", each.message.type, attempts)
 
 
 @triggers.command("add")
@@ -123,7 +120,7 @@ def add_trigger(file: ReleasePath, publish: Publish = False, server: Server = No
         if loaded:
             message = "a trigger has no files to build from; give `name`, with a `version` or a `channel`"
             raise release.document.error(("models", index, "config"), message)
-    with connect(server) as client:
+    with clients.builds(server) as client:
         created = client.create(CreatedTrigger, "/v1/triggers", request_for(release, {}, publish))
         print(f"{client.url}{created.path}  {created.secret}")
     say("The secret is shown only now.")
@@ -135,17 +132,12 @@ def list_triggers(server: Server = None) -> None:
     from packhouse_shared.release.webhooks import Trigger
     from packhouse_shared.rest import Page
 
-    with connect(server) as client:
+    with clients.builds(server) as client:
         for each in client.pages(Page[Trigger], "/v1/triggers"):
-            print(f"{each.id}  {each.created_at:%Y-%m-%d %H:%M}  {each.app}")
+            print_row(each.id, each.created_at, each.app)
 
 
 @triggers.command("remove")
 def remove_trigger(trigger_id: Id, server: Server = None) -> None:
     """Calls to it are refused from now on."""
     _send(server, "DELETE", "triggers", trigger_id)
-
-
-def register(app: typer.Typer) -> None:
-    app.add_typer(webhooks, name="webhooks")
-    app.add_typer(triggers, name="triggers")

@@ -6,6 +6,6 @@ with Client("http://127.0.0.1:8400") as client:
 """
 
 from packhouse.client._builds import Client
-from packhouse.client._session import RequestError
+from packhouse.client._session import RequestError, address
 
-__all__ = ["Client", "RequestError"]
+__all__ = ["Client", "RequestError", "address"]

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import quote
 
 import httpx
 
 from packhouse.client._files import Files
+from packhouse.client._session import address
 from packhouse_shared import outdir, rest
 from packhouse_shared.config import LoadedConfig, bundle
 from packhouse_shared.config.targets import MANIFEST_FILE
@@ -17,12 +17,6 @@ from packhouse_shared.errors import InputError, MachineError
 from packhouse_shared.events import Event
 
 _REOPEN_SECONDS = 0.2
-
-
-def _address(build_id: str) -> str:
-    if not build_id.isalnum():
-        raise InputError(f"{build_id!r} is not a build's id")
-    return f"/v1/builds/{build_id}"
 
 
 class Client(Files):
@@ -50,7 +44,7 @@ class Client(Files):
         )
 
     def build(self, build_id: str) -> rest.Build:
-        return self.call(rest.Build, "GET", _address(build_id))
+        return self.call(rest.Build, "GET", address("builds", build_id))
 
     def builds(self, status: str | None = None, name: str | None = None) -> Iterator[rest.BuildSummary]:
         """Newest first."""
@@ -59,17 +53,17 @@ class Client(Files):
         )
 
     def cancel(self, build_id: str) -> rest.Build:
-        return self.call(rest.Build, "POST", f"{_address(build_id)}/cancel")
+        return self.call(rest.Build, "POST", address("builds", build_id, "cancel"))
 
     def jobs(self, build_id: str) -> list[rest.Job]:
-        return self.call(rest.Page[rest.Job], "GET", f"{_address(build_id)}/jobs").items
+        return list(self.pages(rest.Page[rest.Job], address("builds", build_id, "jobs")))
 
     def logs(self, build_id: str, after: int = 0) -> list[str]:
-        text = self.request("GET", f"{_address(build_id)}/logs", params={"after": after}).text
+        text = self.request("GET", address("builds", build_id, "logs"), params={"after": after}).text
         return text.split("\n")[:-1]
 
     def artifacts(self, build_id: str) -> list[rest.Artifact]:
-        return self.call(rest.Page[rest.Artifact], "GET", f"{_address(build_id)}/artifacts").items
+        return list(self.pages(rest.Page[rest.Artifact], address("builds", build_id, "artifacts")))
 
     def wait(self, build_id: str, on_event: Callable[[Event], None] = lambda _: None) -> rest.Build:
         """Reports each event once, however often the connection breaks."""
@@ -80,7 +74,9 @@ class Client(Files):
             nonlocal seen, ended
             heard = False
             try:
-                with self.stream("GET", f"{_address(build_id)}/events", params={"after": seen}) as response:
+                with self.stream(
+                    "GET", address("builds", build_id, "events"), params={"after": seen}
+                ) as response:
                     for fields in _server_events(response.iter_bytes()):
                         heard = True
                         if fields.get("event") == "end":
@@ -112,8 +108,8 @@ class Client(Files):
                     raise MachineError(
                         f"the server named a file outside the output folder: {artifact.path!r}"
                     )
-                address = f"{_address(build_id)}/artifacts/{quote(artifact.path)}"
-                self.fetch(address, artifact.sha256, Path(folder, name), artifact.url)
+                path = address("builds", build_id, "artifacts", *name.parts)
+                self.fetch(path, artifact.sha256, Path(folder, name), artifact.url)
             outdir.publish(Path(folder), out)
 
 

@@ -1,10 +1,12 @@
 """Requests that outlast a restart of the server, and fail with the project's own errors."""
 
+import re
 import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self, TypeVar
+from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel, ValidationError
@@ -32,6 +34,14 @@ class RequestError(InputError):
 
 class Interrupted(Exception):
     """A failure that may pass."""
+
+
+def address(*parts: str) -> str:
+    """A path of the API, from names and ids as a user typed them."""
+    for part in parts:
+        if part in ("", ".", ".."):
+            raise InputError(f"{part!r} is neither a name nor an id")
+    return "/v1/" + "/".join(quote(part, safe="", errors="replace") for part in parts)
 
 
 def _parse_url(text: str) -> httpx.URL:
@@ -94,7 +104,7 @@ class Session:
         data = body.model_dump(mode="json", exclude_none=True) if isinstance(body, BaseModel) else body
         return self.call(reply, "POST", path, json=data, headers={"Idempotency-Key": secrets.token_hex(16)})
 
-    def pages(self, page: type[Page[Model]], path: str, **query: Any) -> Iterator[Model]:
+    def pages(self, page: type[Page[Result]], path: str, **query: Any) -> Iterator[Result]:
         """Every item. What is None is left out of the query."""
         query = {key: value for key, value in query.items() if value is not None}
         while True:
@@ -117,7 +127,7 @@ class Session:
             try:
                 return attempt()
             except (httpx.RequestError, Interrupted) as error:
-                reason = str(error) or type(error).__name__
+                reason = re.sub(r"\[Errno -?\d+\] ", "", str(error)) or type(error).__name__
             if not self._answered:
                 raise MachineError(f"can't reach {self.url}: {reason}; is `packhouse serve` running there?")
             if deadline is None:

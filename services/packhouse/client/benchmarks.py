@@ -6,13 +6,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import quote
 
 import httpx
 from pydantic import RootModel
 
 from packhouse.client._files import Files
-from packhouse.client._session import Interrupted, RequestError
+from packhouse.client._session import Interrupted, RequestError, address
 from packhouse_shared.bench.cases import Case
 from packhouse_shared.bench.rest import Assignment, Benchmark, Introduction, Lease, Receipt, Report, Runner
 from packhouse_shared.bench.results import PackageResult, Run
@@ -21,10 +20,6 @@ from packhouse_shared.errors import CancelledError, MachineError, PackhouseError
 from packhouse_shared.rest import ACTIVE, Page
 
 _POLL_SECONDS = 0.5
-
-
-def _path(benchmark_id: str) -> str:
-    return f"/v1/benchmarks/{quote(benchmark_id, safe='')}"
 
 
 class BenchmarkClient(Files):
@@ -42,14 +37,16 @@ class BenchmarkClient(Files):
             Benchmark, "/v1/benchmarks", {"options": options.model_dump(mode="json"), **source}
         )
 
-    def benchmarks(self, build_id: str | None = None, limit: int = 50) -> list[Benchmark]:
-        query = {"limit": limit} | ({"build_id": build_id} if build_id else {})
-        return self.call(Page[Benchmark], "GET", "/v1/benchmarks", params=query).items
+    def benchmarks(self, build_id: str | None = None) -> Iterator[Benchmark]:
+        """Newest first."""
+        return self.pages(Page[Benchmark], "/v1/benchmarks", build_id=build_id or None)
 
     def wait(self, benchmark_id: str, patience_seconds: float, say: Callable[[str], None]) -> Benchmark:
         """Gives up once no runner could go on for `patience_seconds`. The benchmark stays queued."""
         said, able_at = None, time.monotonic()
-        while (benchmark := self.call(Benchmark, "GET", _path(benchmark_id))).status in ACTIVE:
+        while (
+            benchmark := self.call(Benchmark, "GET", address("benchmarks", benchmark_id))
+        ).status in ACTIVE:
             if not benchmark.waiting:
                 able_at = time.monotonic()
             elif time.monotonic() - able_at > patience_seconds:
@@ -62,17 +59,16 @@ class BenchmarkClient(Files):
         return benchmark
 
     def results(self, benchmark_id: str) -> Run:
-        return self.call(RootModel[Run], "GET", f"{_path(benchmark_id)}/results").root
+        return self.call(RootModel[Run], "GET", address("benchmarks", benchmark_id, "results")).root
 
     def package_results(self, sha256: str, runner: str | None = None) -> list[PackageResult]:
-        query = {"sha256": sha256} | ({"runner": runner} if runner else {})
-        return self.call(Page[PackageResult], "GET", "/v1/benchmarks/packages", params=query).items
+        return list(self.pages(Page[PackageResult], "/v1/benchmarks/packages", sha256=sha256, runner=runner))
 
     def cancel(self, benchmark_id: str) -> Benchmark:
-        return self.call(Benchmark, "POST", f"{_path(benchmark_id)}/cancel")
+        return self.call(Benchmark, "POST", address("benchmarks", benchmark_id, "cancel"))
 
     def runners(self) -> list[Runner]:
-        return self.call(Page[Runner], "GET", "/v1/runners").items
+        return list(self.pages(Page[Runner], "/v1/runners"))
 
 
 class RunnerClient(Files):

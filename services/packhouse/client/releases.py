@@ -3,17 +3,13 @@
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from urllib.parse import quote
 
 from packhouse.client._builds import Client
+from packhouse.client._session import address
 from packhouse_shared.release import rest
 from packhouse_shared.rest import Blob
 
 _POLL_SECONDS = 0.3
-
-
-def address(*parts: str) -> str:
-    return "/v1/" + "/".join(quote(part, safe="") for part in parts)
 
 
 class ReleaseClient(Client):

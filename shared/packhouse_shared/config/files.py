@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -124,6 +125,18 @@ class LoadedConfig:
     config: BuildConfig
     root: Path
     document: Document
+
+    @contextmanager
+    def placing_errors(self) -> Iterator[None]:
+        """A stage knows only the key that is wrong; the document knows its line."""
+        try:
+            yield
+        except InputError as error:
+            match = re.match(r"((\w+)[\w.]*): (.*)", error.message, re.DOTALL)
+            if not match or match[2] not in BuildConfig.model_fields:
+                raise
+            place = self.document.place(tuple(match[1].split(".")))
+            raise InputError(f"{place}: {match[3]}", error.causes) from None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from packhouse_shared.config.build import BuildConfig
 from packhouse_shared.config.files import LoadedConfig, locate, named_paths
 from packhouse_shared.config.inputs import Input
-from packhouse_shared.config.model_files import check_model_folder, model_file_kind
+from packhouse_shared.config.model_files import MODEL_SUFFIXES, check_model_folder, model_file_kind
 from packhouse_shared.config.sample_files import list_items, needs_preprocessing
 from packhouse_shared.config.samples import array_shapes, common_count, divide
 from packhouse_shared.config.schema import validate
@@ -18,6 +18,8 @@ from packhouse_shared.text import read_text
 
 
 def load_config(path: Path) -> LoadedConfig:
+    if path.suffix.partition(":")[0] in (".py", *MODEL_SUFFIXES):
+        raise InputError(f"{path} is a model, not its config; `packhouse init` writes one")
     document = load_document(path)
     loaded = LoadedConfig(validate(document, BuildConfig), locate(path.parent, "."), document)
     check_files(loaded)

@@ -9,6 +9,8 @@ from packhouse_shared.errors import InputError
 
 Kind = Literal["export", "torchscript", "mlpackage"]
 
+MODEL_SUFFIXES = (".pt2", ".pt", ".pth", ".ts", ".ptl", ".torchscript", ".mlpackage")
+
 _USE_PYTHON = "load it in a function of your own and name that as `python: file.py:function`"
 
 
