@@ -6,11 +6,13 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from packhouse.cli.output import printable
 from packhouse_shared.interface import format_shape
 from packhouse_shared.readers.description import DescribedTensor, Description
 from packhouse_shared.readers.mil.report.description import CoreMLDescription, FunctionDescription
 from packhouse_shared.readers.pte import PteDescription
 from packhouse_shared.readers.ptl import PtlDescription
+from packhouse_shared.units import amount_text, size_text
 
 if TYPE_CHECKING:
     from packhouse_shared.readers.difference import Difference
@@ -20,14 +22,9 @@ _LONGEST_VALUE = 200
 _LISTED = 5
 
 
-def _printable(text: str) -> str:
-    """Names come from the file, and must not steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
 def _section(label: str, lines: Iterable[str], *, wrap: bool = False) -> None:
-    width = max(40, shutil.get_terminal_size((120, 0)).columns - _LABEL_WIDTH)
-    for line in map(_printable, lines):
+    width = max(20, shutil.get_terminal_size((120, 0)).columns - _LABEL_WIDTH)
+    for line in map(printable, lines):
         # A no-break space keeps a name and its count together.
         for part in (
             textwrap.wrap(line.replace(" (", "\xa0("), width, break_long_words=False) if wrap else [line]
@@ -39,14 +36,6 @@ def _section(label: str, lines: Iterable[str], *, wrap: bool = False) -> None:
 def _columns(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)) for row in rows]
-
-
-def _amount(value: float, unit: str) -> str:
-    for prefix in ("", "k", "M", "G"):
-        if value < 999.5:
-            return f"{value:.3g} {prefix}{unit}"
-        value /= 1000
-    return f"{value:.3g} T{unit}"
 
 
 def _counts(counts: Mapping[str, int]) -> list[str]:
@@ -66,11 +55,11 @@ def _tensors(label: str, tensors: Sequence[DescribedTensor]) -> None:
 
 
 def print_description(description: Description) -> None:
-    weights = _amount(description.weight_bytes, "B")
+    weights = size_text(description.weight_bytes)
     if isinstance(description, CoreMLDescription):
         _coreml(description)
         if by_type := description.weight_bytes_by_type:
-            weights += ": " + ", ".join(f"{dtype} {_amount(size, 'B')}" for dtype, size in by_type.items())
+            weights += ": " + ", ".join(f"{dtype} {size_text(size)}" for dtype, size in by_type.items())
     elif isinstance(description, PteDescription):
         _executorch(description)
     elif isinstance(description, PtlDescription):
@@ -103,15 +92,15 @@ def _function(function: FunctionDescription) -> None:
     _tensors("inputs", function.inputs)
     _tensors("outputs", function.outputs)
     _tensors("states", function.states)
-    peak = _amount(function.peak_activation_bytes, "B")
-    cost = f"{_amount(function.flops, 'FLOP')}, {peak} of activations at the peak"
+    peak = size_text(function.peak_activation_bytes)
+    cost = f"{amount_text(function.flops, 'FLOP')}, {peak} of activations at the peak"
     cost += ", at the default shapes" if any(each.default_shape for each in function.inputs) else ""
     _section("cost", [f"at least {cost}" if function.costs_are_lower_bounds else cost])
     rows = [
         (
             each.name,
             each.operator,
-            _amount(each.flops, "FLOP"),
+            amount_text(each.flops, "FLOP"),
             f"{each.flops / function.flops:.0%}",
             str(each.output_shape),
         )
@@ -124,7 +113,7 @@ def _executorch(description: PteDescription) -> None:
     _section("format", ["ExecuTorch program"])
     for method in description.methods:
         _section(
-            "method", [f"{method.name}, with {_amount(method.planned_memory_bytes, 'B')} of planned memory"]
+            "method", [f"{method.name}, with {size_text(method.planned_memory_bytes)} of planned memory"]
         )
         _tensors("inputs", method.inputs)
         _tensors("outputs", method.outputs)
@@ -151,7 +140,7 @@ def print_difference(difference: "Difference") -> None:
         (each.what, _value(each.a), _value(each.b), _growth(each.a, each.b)) for each in difference.changes
     ]
     for line in _columns([("", "A", "B", ""), *rows]) if rows else []:
-        print(_printable(line).rstrip())
+        print(printable(line).rstrip())
     if difference.same_bytes is not None:
         _section("bytes", ["the same" if difference.same_bytes else "different"])
         return
