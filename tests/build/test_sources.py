@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from packhouse_shared.errors import InputError
+from tests.compression.harness import Captured
 
 pytestmark = pytest.mark.slow
 
@@ -87,6 +88,22 @@ def test_a_text_classifier_keeps_its_names_and_is_checked_on_real_samples(build)
         assert f"{package.target}/assets/vocab.txt" in package.files
     for each in ("coreml", "executorch"):
         assert built.package(f"{each}-int8").size_bytes < 0.8 * built.package(each).size_bytes
+
+
+@pytest.mark.parametrize("has_head", [True, False])
+def test_a_head_without_weights_is_left_out_and_a_head_for_pairs_asks_for_token_types(tmp_path, has_head):
+    import transformers
+
+    settings = transformers.BertConfig(
+        vocab_size=99, hidden_size=8, num_hidden_layers=1, num_attention_heads=2, intermediate_size=8
+    )
+    model = transformers.BertForSequenceClassification(settings)
+    kept = {name: each for name, each in model.state_dict().items() if has_head or "classifier" not in name}
+    model.save_pretrained(tmp_path / "bert", state_dict=kept)
+    index = Captured(tmp_path, {"huggingface": "bert"}, tmp_path / "bert").index
+    assert index.methods[0].outputs[0].name == ("logits" if has_head else "last_hidden_state")
+    (warning,) = index.warnings
+    assert ("token_type_ids" if has_head else "no weights for the head") in warning
 
 
 def test_a_language_model_decodes_with_its_cache_as_it_does_without(build):

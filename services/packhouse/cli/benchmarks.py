@@ -1,7 +1,6 @@
 """`packhouse benchmarks`: compares runs, and follows those on a server."""
 
 import json
-from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -91,7 +90,7 @@ def list_benchmarks(
 ) -> None:
     """Newest first."""
     with clients.benchmarks(server) as client:
-        for each in islice(client.benchmarks(build), limit):
+        for each in client.benchmarks(build, limit):
             done = f"{each.done}/{each.total}"
             print_row(each.id, each.created_at, f"{each.status:9}", done, each.name, each.waiting or "")
 

@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 import httpx
@@ -37,9 +38,9 @@ class BenchmarkClient(Files):
             Benchmark, "/v1/benchmarks", {"options": options.model_dump(mode="json"), **source}
         )
 
-    def benchmarks(self, build_id: str | None = None) -> Iterator[Benchmark]:
+    def benchmarks(self, build_id: str | None = None, limit: int = 50) -> list[Benchmark]:
         """Newest first."""
-        return self.pages(Page[Benchmark], "/v1/benchmarks", build_id=build_id or None)
+        return list(islice(self.pages(Page[Benchmark], "/v1/benchmarks", build_id=build_id or None), limit))
 
     def wait(self, benchmark_id: str, patience_seconds: float, say: Callable[[str], None]) -> Benchmark:
         """Gives up once no runner could go on for `patience_seconds`. The benchmark stays queued."""
