@@ -65,7 +65,15 @@ def branching(tmp_path_factory):
     )
 
 
-def test_every_bytecode_version_runs_at_sizes_that_it_never_saw(mixed):
+@pytest.fixture
+def phone_kernels():
+    """The default int8 kernels overflow on an x86 processor without VNNI, and no phone uses them."""
+    usual, torch.backends.quantized.engine = torch.backends.quantized.engine, "qnnpack"
+    yield
+    torch.backends.quantized.engine = usual
+
+
+def test_every_bytecode_version_runs_at_sizes_that_it_never_saw(mixed, phone_kernels):
     model = models.seeded(models.Mixed)
     for target, version in {"plain": 8, "v4": 4, "v7": 7, "v9": 9}.items():
         package = mixed.packages[target]
