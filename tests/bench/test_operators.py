@@ -224,11 +224,42 @@ class Scripted:
 
 @pytest.mark.parametrize(
     ("times", "samples", "noisy"),
-    [([100, 101, 99], 9, False), ([100, 300], 200, True), ([1e8, 1.01e8], 2, False), ([1e8, 2e8], 7, True)],
+    [
+        ([100, 101, 99], 9, False),
+        ([100, 300], 200, True),
+        ([1e8, 1.01e8], 3, False),
+        ([1e9, 1.01e9], 2, False),
+        ([1e8, 2e8], 3, True),
+    ],
 )
 def test_sampling_stops_once_the_interval_is_tight_and_else_says_so(times, samples, noisy):
     result = Sampler(Scripted(times), 0.02, Effort(most_seconds=900)).measure(None, None, times[0] / 1e6)
     assert (len(result.samples_us), result.noisy) == (samples, noisy)
+
+
+def test_a_slow_call_is_timed_past_its_first_page_faults_and_a_busy_neighbour():
+    times, busy = [2e5, 1.5e5, 1.5e5, 1.5e5, 1e5, 1.01e5, 1.02e5], {1, 2, 3}
+
+    class Shared(Scripted):
+        calls, is_busy = 0, False
+
+        def time(self, *arguments):
+            self.is_busy, self.calls = self.calls in busy, self.calls + 1
+            return super().time(*arguments)
+
+        def read(self):
+            return 9 if self.is_busy else 5
+
+        def is_quiet(self, reading):
+            return reading == 5
+
+        def find_quiet(self, seconds):
+            self.is_busy = False
+
+    sampler = Sampler(core := Shared(times), 0.02, Effort(most_seconds=900))
+    sampler.probe = core
+    result = sampler.measure(None, None, 0.2)
+    assert (result.samples_us, result.noisy, result.probe_us) == (times[-3:], False, 5)
 
 
 def test_the_interval_holds_the_true_median_as_often_as_it_claims():

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -45,6 +46,13 @@ def test_two_more_tries_are_all_on_a_quiet_core_or_without_patience(probe_us, pa
     results = {0: Measurement(status="ok", median_us=13, probe_us=probe_us, noisy=True)}
     retry_noisy(session, CASES, results, least_patience=patience)
     assert (results[0].median_us, results[0].noisy) == (12, True)
+
+
+@pytest.mark.parametrize(("seconds", "kept"), [(2, 10), (60, 16)])
+def test_a_slow_case_is_tried_again_but_not_the_slowest(seconds, kept):
+    results = {0: replace(result(16, 9), seconds=seconds)}
+    retry_noisy(Replayed(result(10, 5)), CASES, results, least_patience=600)
+    assert results[0].median_us == kept
 
 
 @pytest.mark.parametrize(("second", "kept"), [(result(10, 5), 10), (result(13, 5), 12), (result(10, 9), 12)])

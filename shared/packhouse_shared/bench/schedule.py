@@ -17,7 +17,7 @@ _BATCH_SECONDS = 2.0
 _UNITS = {"h": 3600, "m": 60, "min": 60, "s": 1, "sec": 1, "": 1, "ms": 1e-3}
 # What a case costs besides its calls, and how many calls it takes, with building its tensors.
 _FIXED_SECONDS = {"eager": 0.01, "compile": 5.0}
-_CALLS = 6
+_CALLS = 8
 
 
 def parse_duration(text: str) -> float:

@@ -14,8 +14,8 @@ from packhouse_workers.bench.session import Session
 _RETRIES, _MOST_RETRIES = 2, 8
 # How long retries may wait for a quiet core, in all: this share of the timing so far, or at least so long.
 _PATIENCE_SHARE, _LEAST_PATIENCE_SECONDS = 0.25, 15.0
-# A slower case averages over passing noise by itself, and costs too much to repeat.
-_WORTH_RETRYING_SECONDS = 0.25
+# A quick case is cheap to repeat. A slower one is tried again out of that patience, the slowest never.
+_QUICK_SECONDS, _WORTH_RETRYING_SECONDS = 0.25, 10.0
 _COPIED_ELEMENTS = 2**25
 # Products grow until one takes this long, which is enough to reach the device's full speed.
 _LONG_PRODUCT_US = 10_000
@@ -28,6 +28,10 @@ def time_case(session: Session, case: Case, limits: Limits) -> Measurement:
         # Longer than the limit, so that the next plan leaves it out without trying.
         return replace(left_out(f"stopped at the limit of {most:g} s"), seconds=2 * most)
     return result
+
+
+def _is_quick(result: Measurement) -> bool:
+    return (result.seconds or 0) < _QUICK_SECONDS
 
 
 def worth_retrying(result: Measurement) -> bool:
@@ -48,19 +52,16 @@ def retry_noisy(
         for index, case in cases.items():
             old, now = session.review(results[index]), time.monotonic()
             # A case that varies on a quiet core will not get better.
-            is_hopeful = attempt < _RETRIES or (session.was_contended(old) and now < waiting_ends)
-            if worth_retrying(old) and is_hopeful and now < deadline:
+            is_hopeful = attempt < _RETRIES or session.was_contended(old)
+            has_time = now < (deadline if attempt < _RETRIES and _is_quick(old) else waiting_ends)
+            if worth_retrying(old) and is_hopeful and has_time:
                 new = session.run(case, patience=max(waiting_ends - now, 0))
                 if new.median_us and (not new.noisy or new.median_us < (old.median_us or math.inf)):
                     results[index] = replace(new, seconds=min(new.seconds or 0, old.seconds or 0))
 
 
 def worth_confirming(session: Session, result: Measurement) -> bool:
-    return (
-        session.device.kind == "cpu"
-        and bool(result.median_us)
-        and (result.seconds or 0) < _WORTH_RETRYING_SECONDS
-    )
+    return session.device.kind == "cpu" and bool(result.median_us) and _is_quick(result)
 
 
 def confirm(

@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from packhouse_shared.bench.results import MAX_SAMPLES, Measurement, Method
 from packhouse_shared.bench.sampling import estimate
@@ -14,9 +15,11 @@ from packhouse_workers.bench.probe import Probe
 # Quick calls are made in bursts of about this long, and a burst's median is one sample.
 _BURST_SECONDS = 2e-4
 _MOST_IN_A_BURST = 100
-# A call this slow is warm after one try, and too long to drop its samples for a busy core.
+# A call this slow averages over much noise by itself, so a few samples that agree are enough.
 _SLOW_SECONDS = 0.03
-_READINGS_AFTER_A_SLOW_CALL = 200
+# Such a case gets the time of so many calls, waiting included, but no more than this long.
+_SLOW_CALLS, _SLOW_CASE_SECONDS = 10, 3.0
+_READINGS_AROUND_A_SLOW_CALL = 200
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,12 @@ class Effort:
     fewest_samples: int = 3
     # After this long, sampling stops whatever the interval is.
     most_seconds: float = 0.03
+
+
+class _Sample(NamedTuple):
+    us: float
+    # The slower of the probes before and after it.
+    probe_us: float
 
 
 class Sampler:
@@ -39,45 +48,52 @@ class Sampler:
     def measure(self, call: Action, restore: Action | None, first_call_seconds: float) -> Measurement:
         """The caller has made the first call."""
         effort, clock = self._effort, self._clock
-        seconds = first_call_seconds
-        if seconds >= _SLOW_SECONDS:
+        if first_call_seconds >= _SLOW_SECONDS:
             # It may have been slow only for being the first.
-            seconds = (second := clock.time(call, restore, 1)[0]) / 1e6
-            if seconds >= _SLOW_SECONDS:
-                return self._measure_slow(call, restore, [second])
-        burst, taken = self._warm_up(call, restore), list[tuple[float, float]]()
+            second = self._slow_sample(call, restore)
+            if second.us >= _SLOW_SECONDS * 1e6:
+                return self._measure_slow(call, restore, second)
+        burst, taken = self._warm_up(call, restore), list[_Sample]()
         deadline, next_look = time.perf_counter() + effort.most_seconds, effort.enough_samples
         after = self._probe()
         while time.perf_counter() < deadline or self._is_too_little([sample for sample, _ in taken], burst):
             before, sample, after = after, statistics.median(clock.time(call, restore, burst)), self._probe()
-            taken.append((sample, max(before, after)))
+            taken.append(_Sample(sample, max(before, after)))
             if len(taken) >= next_look:
                 next_look += 1 + len(taken) // 8
                 if self._is_enough([sample for sample, _ in self._quiet(taken)], effort.enough_samples):
                     break
         quiet = self._quiet(taken)
         undisturbed = len(quiet) >= min(effort.enough_samples, max(effort.fewest_samples, len(taken) // 2))
-        samples, probes = zip(*(quiet if undisturbed else taken), strict=True)
-        result = self._summary(samples)
-        result.noisy |= not undisturbed
-        result.probe_us = statistics.median(probes) or None
-        return result
+        return self._summary(quiet if undisturbed else taken, undisturbed)
 
-    def _measure_slow(self, call: Action, restore: Action | None, samples: list[float]) -> Measurement:
-        """Each such call averages over much noise by itself, so a few that agree are enough."""
-        effort, probes = self._effort, [self._settled_probe()]
-        while not self._is_enough(samples, effort.fewest_samples - 1):
-            if len(samples) >= effort.fewest_samples and sum(samples) / 1e6 > effort.most_seconds:
+    def _measure_slow(self, call: Action, restore: Action | None, first: _Sample) -> Measurement:
+        """Until the last few quiet samples agree. Earlier ones may still have been growing the heap."""
+        few, taken = self._effort.fewest_samples, [first]
+        seconds = max(self._effort.most_seconds, min(_SLOW_CALLS * first.us / 1e6, _SLOW_CASE_SECONDS))
+        deadline = time.perf_counter() + seconds - first.us / 1e6
+        while True:
+            left = min(deadline - time.perf_counter(), seconds - sum(each.us for each in taken) / 1e6)
+            latest = self._quiet(taken)[-few:]
+            if self._is_enough([each.us for each in latest], few if left > 0 else few - 1):
+                return self._summary(latest, undisturbed=True)
+            if left <= 0 and len(taken) >= few:
                 break
-            samples += self._clock.time(call, restore, 1)
-            probes.append(self._settled_probe())
-        result = self._summary(samples)
-        result.probe_us = statistics.fmean(probes) or None
-        return result
+            if self.probe:
+                self.probe.find_quiet(left)
+            taken.append(self._slow_sample(call, restore))
+        quiet = self._quiet(taken)
+        undisturbed = len(quiet) >= few - 1
+        return self._summary(quiet[-max(few, len(quiet) // 2) :] if undisturbed else taken, undisturbed)
+
+    def _slow_sample(self, call: Action, restore: Action | None) -> _Sample:
+        before = self._settled_probe()
+        (us,) = self._clock.time(call, restore, 1)
+        return _Sample(us, max(before, self._settled_probe()))
 
     def _settled_probe(self) -> float:
         """Over a few milliseconds, as a long call leaves the caches cold and the clock lowered."""
-        return statistics.median(self._probe() for _ in range(_READINGS_AFTER_A_SLOW_CALL))
+        return statistics.median(self._probe() for _ in range(_READINGS_AROUND_A_SLOW_CALL))
 
     def _warm_up(self, call: Action, restore: Action | None) -> int:
         """Gives the number of calls in a burst."""
@@ -90,8 +106,8 @@ class Sampler:
     def _probe(self) -> float:
         return self.probe.read() if self.probe else 0.0
 
-    def _quiet(self, taken: list[tuple[float, float]]) -> list[tuple[float, float]]:
-        return [each for each in taken if not self.probe or self.probe.is_quiet(each[1])]
+    def _quiet(self, taken: list[_Sample]) -> list[_Sample]:
+        return [each for each in taken if not self.probe or self.probe.is_quiet(each.probe_us)]
 
     def _is_too_little(self, samples: Sequence[float], burst: int) -> bool:
         """On a busy machine, the time can run out while this process is not even running."""
@@ -105,8 +121,8 @@ class Sampler:
             len(samples) >= fewest and estimate(samples).error <= self._precision
         )
 
-    def _summary(self, samples: Sequence[float]) -> Measurement:
-        kept = [round(sample, 3) for sample in samples[-MAX_SAMPLES:]]
+    def _summary(self, samples: Sequence[_Sample], undisturbed: bool) -> Measurement:
+        kept = [round(each.us, 3) for each in samples[-MAX_SAMPLES:]]
         found = estimate(kept)
         return Measurement(
             status="ok",
@@ -114,6 +130,7 @@ class Sampler:
             low_us=found.low,
             high_us=found.high,
             spread=round(found.spread, 4),
-            noisy=found.error > 2 * self._precision,
+            noisy=found.error > 2 * self._precision or not undisturbed,
+            probe_us=statistics.median(each.probe_us for each in samples) or None,
             samples_us=kept,
         )

@@ -13,10 +13,9 @@ from pathlib import Path
 from pydantic import ValidationError
 from structlog.contextvars import bound_contextvars
 
-import packhouse_workers
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.errors import CancelledError, InputError, MachineError, PackhouseError
-from packhouse_shared.hashing import fingerprint, hash_file
+from packhouse_shared.hashing import fingerprint
 from packhouse_shared.logs import log
 from packhouse_shared.records import access, jobs
 from packhouse_shared.records.database import Database
@@ -29,6 +28,7 @@ from packhouse_workers.execution.job import Job
 from packhouse_workers.execution.lease import Lease
 from packhouse_workers.execution.transfer import Transfer
 from packhouse_workers.execution.workspace import workspace
+from packhouse_workers.own_code import own_code
 
 _HAND_BACK_SECONDS = 5
 
@@ -46,9 +46,7 @@ class Worker:
             self._pipeline = importlib.import_module(settings.pipeline)
         except ImportError as error:
             raise InputError(f"PACKHOUSE_PIPELINE: {error}") from None
-        # A release's number does not change with every edit of its code.
-        code = [hash_file(file) for file in sorted(Path(packhouse_workers.__file__).parent.rglob("*.py"))]
-        self._toolchain = fingerprint(settings.pipeline, self._pipeline.tool_versions(), code)
+        self._toolchain = fingerprint(settings.pipeline, self._pipeline.tool_versions(), own_code())
         stages = getattr(self._pipeline, "StageCache", None)
         self._cache = stages and stages.open(self._limits, log.warning)
         self._leases: set[Lease] = set()

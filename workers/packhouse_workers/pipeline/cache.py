@@ -1,6 +1,5 @@
 """Keeps each stage's result and files in a folder, under the hash of all that went into them."""
 
-import hashlib
 import json
 import os
 import platform
@@ -15,13 +14,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import packhouse_shared
-import packhouse_workers
 from packhouse_shared.hashing import fingerprint, hash_file, hash_files, hash_listing, size_of
 
 if TYPE_CHECKING:
     from packhouse_shared.settings.worker import WorkerSettings
     from packhouse_workers.pipeline.bucket import Bucket
+from packhouse_workers.own_code import own_code
 
 _TOOLS = ("packhouse", "torch", "coremltools", "executorch", "torchao", "transformers", "numpy")
 _ABANDONED_AFTER_SECONDS = 24 * 3600
@@ -30,16 +28,6 @@ _ABANDONED_AFTER_SECONDS = 24 * 3600
 @cache
 def tool_versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {tool: version(tool) for tool in _TOOLS}
-
-
-@cache
-def _own_code() -> str:
-    """A checkout changes without its version doing so."""
-    digest = hashlib.sha256()
-    for package in (packhouse_shared, packhouse_workers):
-        for file in sorted(Path(package.__path__[0]).rglob("*.py")):
-            digest.update(file.read_bytes())
-    return digest.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -75,7 +63,7 @@ class StageCache:
 
     def key(self, *inputs: Any) -> str:
         return fingerprint(
-            tool_versions(), _own_code(), platform.system(), platform.machine(), self.scope, *inputs
+            tool_versions(), own_code(), platform.system(), platform.machine(), self.scope, *inputs
         )
 
     def peek(self, key: str) -> Any:
