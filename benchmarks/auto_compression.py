@@ -22,13 +22,13 @@ from PIL import Image
 import packhouse_workers.formats.coreml.quick_import  # noqa: F401
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.hashing import size_of
-from packhouse_workers.capture.folder import CaptureFolder, CaptureIndex
-from packhouse_workers.capture.stage import capture
 from packhouse_workers.formats import FORMATS
-from packhouse_workers.formats.stage import convert
+from packhouse_workers.ir.folder import CaptureFolder, CaptureIndex
 from packhouse_workers.sources import hub
+from packhouse_workers.stages.capture import capture
+from packhouse_workers.stages.convert import convert
+from packhouse_workers.stages.verify import verify
 from packhouse_workers.verify.gates import Measured, apply_gates
-from packhouse_workers.verify.stage import verify
 
 # By size, so that the first to pass is the best.
 SCHEMES = "palette4-group16 int4 int4-block16 palette6 palette6-scaled palette6-group16 int8 none"

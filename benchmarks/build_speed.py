@@ -21,7 +21,7 @@ import psutil
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.settings.worker import WorkerSettings
 from packhouse_workers import pipeline
-from packhouse_workers.execution.children import Children
+from packhouse_workers.sandbox import Children
 
 MODELS = ["microsoft/resnet-50", "sentence-transformers/all-MiniLM-L6-v2"]
 ALONE = ["coreml-none", "executorch-none"]

@@ -15,7 +15,7 @@ from packhouse_shared.config import BuildConfig
 from packhouse_shared.manifest import Manifest
 from packhouse_shared.settings.worker import WorkerSettings
 from packhouse_workers import pipeline
-from packhouse_workers.execution.children import Children
+from packhouse_workers.sandbox import Children
 
 FORMATS = ("coreml", "executorch")
 

@@ -15,7 +15,7 @@ from packhouse_shared.config import BuildConfig
 from packhouse_shared.manifest import Manifest, Package
 from packhouse_shared.settings.worker import WorkerSettings
 from packhouse_workers import pipeline
-from packhouse_workers.execution.children import Children
+from packhouse_workers.sandbox import Children
 
 FORMATS = ("coreml", "executorch")
 GATES = {"none": 40, "int8": 30}
@@ -70,7 +70,8 @@ def matching_tokens(model_id: str, out: Path, package: Package) -> int:
     import torch
     import transformers
 
-    from packhouse_workers.formats.package import call, find_method, load_runtime
+    from packhouse_workers.formats import load_runtime
+    from packhouse_workers.verify.runtime import call, find_method
 
     model = transformers.AutoModelForCausalLM.from_pretrained(model_id).eval()
     text = new = transformers.AutoTokenizer.from_pretrained(model_id)(PROMPT, return_tensors="pt").input_ids

@@ -20,8 +20,8 @@ from packhouse_workers import pipeline
 from packhouse_workers.bench.builds import benchmark_build
 from packhouse_workers.bench.package_timing import time_calls
 from packhouse_workers.bench.packages import time_package, work_for_file
-from packhouse_workers.execution.children import Children
-from packhouse_workers.formats.package import load_runtime
+from packhouse_workers.formats import load_runtime
+from packhouse_workers.sandbox import Children
 from tests.support.samples import SAMPLES, needs_samples
 
 pytestmark = pytest.mark.slow

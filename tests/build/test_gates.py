@@ -49,7 +49,7 @@ def built(warm_children, tmp_path_factory):
 
 def missed_gates(built, target, damage, tmp_path):
     """Verifies a copy of the package, first whole and then damaged."""
-    from packhouse_workers.verify.stage import verify
+    from packhouse_workers.stages.verify import verify
 
     path = shutil.copytree(built.path(target).parent, tmp_path / "copy") / built.path(target).name
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.hashing import hash_path, size_of
 from packhouse_shared.manifest import GateResult, Verification
-from packhouse_workers.capture import stage as capturing
-from packhouse_workers.capture.folder import CaptureFolder, CaptureIndex
 from packhouse_workers.formats import FORMATS
-from packhouse_workers.formats import stage as converting
 from packhouse_workers.formats.protocol import Converted
-from packhouse_workers.verify import stage as verifying
+from packhouse_workers.ir.folder import CaptureFolder, CaptureIndex
+from packhouse_workers.stages import capture as capturing
+from packhouse_workers.stages import convert as converting
+from packhouse_workers.stages import verify as verifying
 from packhouse_workers.verify.gates import Measured, apply_gates
 
 MODELS = Path(__file__).parent / "models.py"

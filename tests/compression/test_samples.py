@@ -12,7 +12,7 @@ from PIL import Image
 from packhouse_shared.config import bundle, load_config, parse_submitted
 from packhouse_shared.config.sample_files import MAX_SAMPLES, list_items
 from packhouse_shared.errors import InputError
-from packhouse_workers.capture.saved import SavedCapture
+from packhouse_workers.ir.saved import SavedCapture
 from tests.compression.harness import Captured
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}

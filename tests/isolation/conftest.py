@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from packhouse_shared.settings.worker import WorkerSettings
-from packhouse_workers.execution.children import Children, sandbox_support
+from packhouse_workers.sandbox import Children, sandbox_support
 from tests.isolation.running import TASKS, Runner
 from tests.support.cli import python_path
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from packhouse_workers.execution.children import Task
+from packhouse_workers.sandbox import Errand
 
 TASKS = Path(__file__).parent / "tasks"
 
@@ -23,7 +23,7 @@ class Runner:
     def __call__(self, function, *, module="deeds", read=(), on_progress=None, **arguments):
         self.folder = Path(tempfile.mkdtemp(dir=self.root))
         return self.children.run(
-            Task(f"{module}:{function}", arguments, self.folder, [TASKS, *read], preload=[module]),
+            Errand(f"{module}:{function}", arguments, self.folder, [TASKS, *read], preload=[module]),
             on_progress=on_progress or self.progress.append,
             on_log=self.log.append,
             cancel=self.cancel,

@@ -132,7 +132,7 @@ def test_the_warm_parent_is_replaced_when_it_dies(runner):
 _PARENT = """
 import sys
 from packhouse_shared.settings.worker import WorkerSettings
-from packhouse_workers.execution.children import Children
+from packhouse_workers.sandbox import Children
 from tests.isolation.running import Runner
 
 run = Runner(Children(WorkerSettings(), confine=True), sys.argv[1])

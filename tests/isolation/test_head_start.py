@@ -4,12 +4,12 @@ import threading
 
 import pytest
 
-from packhouse_workers.execution.children import HeadStart, Task
+from packhouse_workers.sandbox import Errand, HeadStart
 from tests.isolation.running import TASKS, survivors
 
 
 def found(run, start):
-    task = Task("shared_steps:take", {}, run.root / "out", [TASKS], ["shared_steps"], start)
+    task = Errand("shared_steps:take", {}, run.root / "out", [TASKS], ["shared_steps"], start)
     return run.children.run(task, on_progress=print, on_log=print, cancel=threading.Event())
 
 

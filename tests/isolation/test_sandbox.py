@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from packhouse_workers.execution.children.seccomp import NUMBERS
+from packhouse_workers.sandbox.seccomp import NUMBERS
 
 
 @pytest.fixture

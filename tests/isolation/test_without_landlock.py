@@ -20,7 +20,7 @@ os.environ["HF_TOKEN"] = "hunter2"
 
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.settings.worker import WorkerSettings
-from packhouse_workers.execution.children import Children, sandbox_support
+from packhouse_workers.sandbox import Children, sandbox_support
 from tests.isolation.running import Runner
 
 with Children(WorkerSettings(), confine=True) as children:

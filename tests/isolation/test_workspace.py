@@ -4,11 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from packhouse_workers.execution.workspace import workspace
+from packhouse_workers.sandbox.workspace import workspace
 
 HOLDER = """
 import pathlib, sys
-from packhouse_workers.execution.workspace import workspace
+from packhouse_workers.sandbox.workspace import workspace
 with workspace(pathlib.Path(sys.argv[1])) as folder:
     (folder / "weights").touch()
     print(folder / "weights", flush=True)

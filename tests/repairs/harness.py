@@ -14,14 +14,13 @@ from torch.utils import _pytree as pytree
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.interface import Port, Range
 from packhouse_shared.manifest import CapturedMethod
-from packhouse_workers.capture.folder import CaptureFolder, CaptureIndex, SampleInfo
-from packhouse_workers.capture.places import Places
 from packhouse_workers.capture.routes import export, flexible_spans
-from packhouse_workers.capture.saved import SavedSample
-from packhouse_workers.formats import FORMATS
-from packhouse_workers.formats.package import load_runtime
+from packhouse_workers.formats import FORMATS, load_runtime
 from packhouse_workers.formats.protocol import Conversion, Converted
-from packhouse_workers.tensors import dtype_name
+from packhouse_workers.ir.folder import CaptureFolder, CaptureIndex, SampleInfo
+from packhouse_workers.ir.places import Places
+from packhouse_workers.ir.saved import SavedSample
+from packhouse_workers.ir.tensors import dtype_name
 from packhouse_workers.verify.measure import measure
 
 CORE_ML = {"format": "coreml", "precision": "fp32"}

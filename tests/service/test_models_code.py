@@ -5,14 +5,14 @@ import sys
 
 import pytest
 
-from packhouse_workers.execution.children import sandbox_support
+from packhouse_workers.sandbox import sandbox_support
 from tests.support.service import Service, quick_config
 
 pytestmark = pytest.mark.slow
 
 # Makes every process of the service find what it would on a kernel without Landlock.
 OLD_KERNEL = """
-from packhouse_workers.execution.children import landlock
+from packhouse_workers.sandbox import landlock
 landlock.version = lambda: 0
 """
 

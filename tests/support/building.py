@@ -12,7 +12,7 @@ from packhouse_shared.config import load_config
 from packhouse_shared.manifest import Manifest
 from packhouse_shared.settings.worker import WorkerSettings
 from packhouse_workers import pipeline
-from packhouse_workers.execution.children import Children
+from packhouse_workers.sandbox import Children
 
 HEADER = "import torch\nfrom torch import nn\nfrom torch.nn import functional as F\n"
 BOTH = ["coreml", "executorch"]
@@ -40,7 +40,8 @@ class Built:
 
     def session(self, target, method=None):
         """A function that calls the saved package, and keeps its state between calls."""
-        from packhouse_workers.formats.package import call, find_method, load_runtime
+        from packhouse_workers.formats import load_runtime
+        from packhouse_workers.verify.runtime import call, find_method
 
         runtime = load_runtime(self.path(target), self.package(target).format)
         return lambda **inputs: call(runtime, find_method(runtime, method), inputs)

@@ -30,7 +30,7 @@ from packhouse_shared.manifest import (
     TargetResult,
     Verification,
 )
-from packhouse_workers.execution.children import Children, Task
+from packhouse_workers.sandbox import Children, Errand
 
 PRELOAD = ()
 
@@ -104,8 +104,8 @@ def _stage(config, target, source, folder, context):
             "file": str(source / config.source.python_file),
             "function": config.source.python_function,
         }
-        task = Task(f"{__name__}:call", arguments, write=folder, read=[source], preload=[__name__])
-        context.children.run(task, on_progress=lambda _: None, on_log=context.log, cancel=context.cancel)
+        errand = Errand(f"{__name__}:call", arguments, write=folder, read=[source], preload=[__name__])
+        context.children.run(errand, on_progress=lambda _: None, on_log=context.log, cancel=context.cancel)
     elif order == "sleep":
         time.sleep(float(argument))
     context.report(Event(stage=stage, status="finished", target=target, seconds=0.01))

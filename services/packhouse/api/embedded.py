@@ -58,7 +58,7 @@ class EmbeddedWorker:
             if self._stopping.is_set():
                 return
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "packhouse_workers.execution.embedded"],
+                [sys.executable, "-P", "-m", "packhouse_workers.queue.embedded"],
                 stdin=subprocess.PIPE,
                 bufsize=0,
                 env=os.environ | {"PACKHOUSE_DATA_DIR": str(self._settings.data_dir)},

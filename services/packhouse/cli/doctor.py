@@ -38,16 +38,16 @@ def _worker() -> dict[str, str]:
     from packhouse.cli import local
     from packhouse_shared.settings.worker import WorkerSettings
     from packhouse_shared.units import size_text
-    from packhouse_workers.execution.children import Task, sandbox_support
     from packhouse_workers.pipeline import tool_versions
+    from packhouse_workers.sandbox import Errand, sandbox_support
 
     settings, sandbox = WorkerSettings(), sandbox_support()
     findings = {"tools": ", ".join(f"{tool} {version}" for tool, version in tool_versions().items())}
     with local.children() as children, tempfile.TemporaryDirectory() as work:
-        task = Task("packhouse_workers.formats.abilities:report", {}, Path(work))
+        errand = Errand("packhouse_workers.stages.abilities:report", {}, Path(work))
         try:
             findings |= children.run(
-                task, on_progress=lambda _: None, on_log=lambda _: None, cancel=threading.Event()
+                errand, on_progress=lambda _: None, on_log=lambda _: None, cancel=threading.Event()
             )
         except PackhouseError as error:
             findings["build"] = f"no: {error}"

@@ -10,7 +10,7 @@ from packhouse_shared.events import Event
 from packhouse_shared.manifest import Manifest
 from packhouse_shared.settings.worker import WorkerSettings
 from packhouse_workers import pipeline
-from packhouse_workers.execution.children import Children
+from packhouse_workers.sandbox import Children
 
 Builder = Callable[[LoadedConfig, Path, Callable[[Event], None]], Manifest]
 

@@ -50,7 +50,7 @@ def runner(
     from packhouse.client.benchmarks import RunnerClient
     from packhouse_shared.settings.worker import WorkerSettings
     from packhouse_workers.bench.agent import Agent
-    from packhouse_workers.execution.children import Children
+    from packhouse_workers.sandbox import Children
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     settings = WorkerSettings()

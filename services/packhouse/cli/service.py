@@ -50,6 +50,6 @@ def worker(
             "Without them, `packhouse serve` has a worker of its own"
         )
     from packhouse_shared.records.queue import QUEUES
-    from packhouse_workers.execution.fleet import work
+    from packhouse_workers.queue.fleet import work
 
     work(settings, choose([queues], QUEUES, "queue") or QUEUES)

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from packhouse_shared import errors
-from packhouse_workers.execution.children import progress
+from packhouse_workers.sandbox import progress
 
 _SLEEP = [sys.executable, "-IS", "-c", "import time; time.sleep(600)"]
 

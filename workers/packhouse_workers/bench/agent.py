@@ -19,8 +19,8 @@ from packhouse_workers.bench.exclusive import exclusive
 from packhouse_workers.bench.packages import available_runtimes, installed_versions, time_package
 from packhouse_workers.bench.procedure import measure_peak, retry_noisy, time_case, worth_retrying
 from packhouse_workers.bench.session import Session, Setup
-from packhouse_workers.execution.children import Children
-from packhouse_workers.execution.workspace import workspace
+from packhouse_workers.sandbox import Children
+from packhouse_workers.sandbox.workspace import workspace
 
 _POLL_SECONDS = 1.0
 # Results are sent at least this often, between cases.

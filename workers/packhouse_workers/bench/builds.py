@@ -16,7 +16,7 @@ from packhouse_workers.bench.exclusive import exclusive
 from packhouse_workers.bench.local import LocalRun
 from packhouse_workers.bench.packages import time_package
 from packhouse_workers.bench.session import Setup
-from packhouse_workers.execution.children import Children
+from packhouse_workers.sandbox import Children
 
 if TYPE_CHECKING:
     from packhouse_workers.pipeline.context import Context

@@ -15,8 +15,8 @@ from packhouse_shared.interface import Interface, Method
 from packhouse_shared.manifest import Level
 from packhouse_shared.readers.mil import read_model
 from packhouse_shared.readers.mil.model import Function
-from packhouse_workers.formats.package import load_runtime
-from packhouse_workers.tensors import Tensors
+from packhouse_workers.formats import load_runtime
+from packhouse_workers.ir.tensors import Tensors
 
 # So that a result fits in one request.
 _MOST_PLACEMENTS = 2000

@@ -26,13 +26,13 @@ from packhouse_shared.manifest import Verification
 from packhouse_workers.bench import coreml_device
 from packhouse_workers.bench.devices import WallClock, describe
 from packhouse_workers.bench.sampler import Effort, Sampler
-from packhouse_workers.capture.folder import CaptureFolder
-from packhouse_workers.capture.saved import read_sample
-from packhouse_workers.formats.package import find_method, load_runtime, to_feature
-from packhouse_workers.formats.protocol import Runtime
-from packhouse_workers.tensors import Tensors, cast_losslessly, dtype_name, read_arrays, torch_dtype
+from packhouse_workers.formats import load_runtime
+from packhouse_workers.ir.folder import CaptureFolder
+from packhouse_workers.ir.saved import read_sample
+from packhouse_workers.ir.tensors import Tensors, cast_losslessly, dtype_name, read_arrays, torch_dtype
 from packhouse_workers.verify.gates import Measured, apply_gates
 from packhouse_workers.verify.measure import measure
+from packhouse_workers.verify.runtime import Runtime, find_method, to_feature
 
 _EFFORT = Effort(warm_up_seconds=0.05, enough_samples=20, fewest_samples=5, most_seconds=2.0)
 _PRECISION = 0.02

@@ -15,8 +15,8 @@ from packhouse_shared.bench.results import ComputeUnits, PackageResult
 from packhouse_shared.errors import InputError, RefusedError
 from packhouse_shared.hashing import hash_path
 from packhouse_shared.readers.pte import describe_pte
-from packhouse_workers.execution.children import Children, Task
 from packhouse_workers.formats import FORMATS, format_of
+from packhouse_workers.sandbox import Children, Errand
 
 _CHILD = "packhouse_workers.bench.package_timing"
 _TOOLS = ("packhouse", "torch", "executorch", "coremltools")
@@ -66,7 +66,7 @@ def time_package(
     def in_child(function: str, **paths: Path | None) -> Any:
         arguments = {name: each and str(each.absolute()) for name, each in paths.items()}
         with tempfile.TemporaryDirectory(prefix="packhouse-") as scratch:
-            task = Task(
+            errand = Errand(
                 f"{_CHILD}:{function}",
                 {"work": work.model_dump(mode="json"), **arguments},
                 write=Path(scratch),
@@ -74,7 +74,7 @@ def time_package(
                 preload=[_CHILD, FORMATS[work.format].runner],
             )
             return children.run(
-                task, on_progress=lambda _: None, on_log=lambda _: None, cancel=threading.Event()
+                errand, on_progress=lambda _: None, on_log=lambda _: None, cancel=threading.Event()
             )
 
     try:

@@ -16,7 +16,7 @@ from packhouse_shared.settings.worker import WorkerSettings
 from packhouse_workers import pipeline
 from packhouse_workers.bench.packages import available_runtimes, time_package
 from packhouse_workers.bench.session import Session, Setup
-from packhouse_workers.execution.children import Children
+from packhouse_workers.sandbox import Children
 
 _SMALL, _LARGE = (
     Case("aten.mm.default", f"((T([{n}, {n}], f32), T([{n}, {n}], f32)), {{}})") for n in (128, 2048)

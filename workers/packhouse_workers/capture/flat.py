@@ -10,8 +10,8 @@ from torch.utils import _pytree as pytree
 from packhouse_shared.config import Image
 from packhouse_shared.errors import InputError, RefusedError
 from packhouse_workers.capture.inputs import SettledMethod
+from packhouse_workers.ir.tensors import distinct_names
 from packhouse_workers.sources.arguments import path_words
-from packhouse_workers.tensors import distinct_names
 
 
 class FlatMethod(torch.nn.Module):

@@ -15,7 +15,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.fx import Node
 
-from packhouse_workers.repairs.nodes import arguments, value
+from packhouse_workers.ir.nodes import arguments, value
 
 aten = torch.ops.aten
 _OUT_OF_PLACE = {

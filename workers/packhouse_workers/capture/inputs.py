@@ -14,6 +14,7 @@ from packhouse_shared.config.samples import batch_size, common_count, divide, ma
 from packhouse_shared.documents import suggestion
 from packhouse_shared.errors import InputError
 from packhouse_shared.interface import Dimension
+from packhouse_workers.ir.tensors import Tensors, cast_losslessly, read_arrays, torch_dtype
 from packhouse_workers.sources.model import InputSpec, SourceMethod, SourceModel
 from packhouse_workers.sources.samples import in_batches, preprocess
 from packhouse_workers.sources.samples.labels import (
@@ -22,7 +23,6 @@ from packhouse_workers.sources.samples.labels import (
     labels_of_items,
     take_label_arrays,
 )
-from packhouse_workers.tensors import Tensors, cast_losslessly, read_arrays, torch_dtype
 
 
 @dataclass

@@ -19,25 +19,6 @@ from packhouse_shared.errors import InputError
 from packhouse_shared.manifest import OperatorCalls
 
 
-def describe(value: Any) -> str:
-    if isinstance(value, torch.fx.Node):
-        return describe(value.meta.get("val"))
-    if isinstance(value, torch.Tensor):
-        sizes = ", ".join(map(describe, value.shape))
-        return f"{str(value.dtype).removeprefix('torch.')}[{sizes}]"
-    if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
-        return "?"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(describe, value))}]"
-    return repr(value)
-
-
-def describe_arguments(node: torch.fx.Node) -> str:
-    return ", ".join(
-        [*map(describe, node.args), *(f"{key}={describe(each)}" for key, each in node.kwargs.items())]
-    )
-
-
 def _example(number: Any) -> Any:
     """A size that may vary is logged as the example input has it."""
     if not isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool):

@@ -13,13 +13,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from packhouse_shared.documents import suggestion
 from packhouse_shared.errors import InputError, PackhouseError
 from packhouse_workers.capture.flat import FlatMethod
-from packhouse_workers.capture.folder import SampleInfo
 from packhouse_workers.capture.inputs import SettledMethod
-from packhouse_workers.capture.places import Places
 from packhouse_workers.capture.sizes import Shapes, plan_shapes
+from packhouse_workers.ir.folder import SampleInfo
+from packhouse_workers.ir.places import Places
+from packhouse_workers.ir.tensors import Tensors, is_integral
 from packhouse_workers.sources.generate import fit, generate_sample
 from packhouse_workers.sources.samples.labels import FIRST_OUTPUT, Labels
-from packhouse_workers.tensors import Tensors, is_integral
 from packhouse_workers.verify.classes import picked_classes
 
 _GENERATED_SAMPLES = 8

@@ -6,8 +6,8 @@ import torch
 from torch.fx import Node
 
 from packhouse_workers.compression.calibration import Calibration
-from packhouse_workers.repairs.graph import Graph
-from packhouse_workers.repairs.nodes import value
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.nodes import value
 
 aten = torch.ops.aten
 # Runtimes fuse these into the layer before, so the range is taken after them.

@@ -17,9 +17,9 @@ from packhouse_workers.compression.rounding import RoundingCorrection
 from packhouse_workers.compression.storage import Storage
 from packhouse_workers.compression.stored import Stored
 from packhouse_workers.compression.weights import GraphWeight, Weight, find_weights
-from packhouse_workers.execution.children import progress
 from packhouse_workers.formats.protocol import Conversion, Converted
-from packhouse_workers.repairs.graph import Graph
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.sandbox import progress
 
 AnyWeight = TypeVar("AnyWeight", bound=Weight)
 

@@ -7,6 +7,7 @@ import torch
 from torch.fx import Node
 
 from packhouse_workers.compression.calibration import Calibration
+from packhouse_workers.ir.annotations import WEIGHT_NAME
 from packhouse_workers.repairs.ledger import Ledger
 
 aten = torch.ops.aten
@@ -34,6 +35,6 @@ def balance_activations(calibration: Calibration, layers: list[Node], ledger: Le
         factor = (peak / typical).clamp(min=1).sqrt()
         graph.constants[weight] = graph.constants[weight] * factor
         layer.update_arg(0, graph.insert(layer, torch.mul, x, graph.add_constant(layer.name, 1 / factor)))
-        ledger.note("balance-activations", str(weight.meta["weight_name"]).removeprefix("model."))
+        ledger.note("balance-activations", str(WEIGHT_NAME.of(weight)).removeprefix("model."))
         changed = True
     return changed

@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from packhouse_workers.compression.calibration import Calibration
 from packhouse_workers.compression.weights import GraphWeight
-from packhouse_workers.repairs.nodes import arguments, value
+from packhouse_workers.ir.nodes import arguments, value
 
 aten = torch.ops.aten
 

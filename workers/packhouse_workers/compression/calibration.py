@@ -8,10 +8,11 @@ import torch
 from torch.fx import Node
 
 from packhouse_shared.interface import Method
-from packhouse_workers.capture.saved import SavedSample
-from packhouse_workers.formats.package import call
-from packhouse_workers.repairs.graph import Graph
-from packhouse_workers.repairs.half import HalfRuntime
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.half import HalfInterpreter
+from packhouse_workers.ir.interpreter import Interpreter
+from packhouse_workers.ir.saved import SavedSample
+from packhouse_workers.verify.runtime import call
 
 
 @dataclass(frozen=True)
@@ -20,10 +21,12 @@ class Calibration:
     method: Method
     samples: Sequence[SavedSample]
 
-    def runtime(self, in_half: bool = False) -> HalfRuntime:
-        runtime = HalfRuntime(self.graph, self.method, clamps=True)
-        runtime.in_fp32 = () if in_half else set(self.graph.operations())
-        return runtime
+    def runtime(self, in_half: bool = False) -> Interpreter:
+        return (
+            HalfInterpreter(self.graph, self.method, clamps=True)
+            if in_half
+            else Interpreter(self.graph, self.method)
+        )
 
     def watch(self, nodes: Collection[Node], see: Callable[[Node, torch.Tensor, torch.Tensor], None]) -> None:
         """`see` gets each of the nodes, its first operand and its result, on every sample."""

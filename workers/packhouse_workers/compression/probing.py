@@ -6,11 +6,10 @@ from collections.abc import Callable, Collection, Mapping
 import torch
 from torch.fx import Node
 
-from packhouse_workers.capture.saved import SavedSample
 from packhouse_workers.compression.calibration import Calibration
-from packhouse_workers.formats.package import to_feature
-from packhouse_workers.repairs.half import HalfRuntime
+from packhouse_workers.ir.saved import SavedSample
 from packhouse_workers.verify.compare import MASK_MAGNITUDE
+from packhouse_workers.verify.runtime import to_feature
 
 
 def output_peaks(calibration: Calibration) -> dict[str, float]:
@@ -29,7 +28,7 @@ class Prober:
     def __init__(self, calibration: Calibration, units: Mapping[str, float]) -> None:
         """An RMS error of its unit counts the same in every output."""
         self._method, self._units = calibration.method, units
-        self.runtime: HalfRuntime = calibration.runtime()
+        self.runtime = calibration.runtime()
         self._generator = torch.Generator().manual_seed(0)
 
     def gradients(

@@ -19,7 +19,7 @@ from packhouse_workers.compression.calibration import Calibration
 from packhouse_workers.compression.probing import watch_gradients
 from packhouse_workers.compression.stored import Integers, Palette, Stored, in_blocks, per_block
 from packhouse_workers.compression.weights import GraphWeight
-from packhouse_workers.repairs.nodes import arguments, value
+from packhouse_workers.ir.nodes import arguments, value
 
 aten = torch.ops.aten
 Array = np.ndarray[Any, Any]

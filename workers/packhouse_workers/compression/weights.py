@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch.fx import Node
 
-from packhouse_workers.capture.places import module_path
-from packhouse_workers.repairs.graph import Graph
-from packhouse_workers.repairs.nodes import arguments
+from packhouse_workers.ir.annotations import WEIGHT_NAME
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.nodes import arguments
+from packhouse_workers.ir.places import module_path
 
 aten = torch.ops.aten
 _SMALLEST = 1024
@@ -59,7 +60,7 @@ def find_weights(graph: Graph) -> list[GraphWeight]:
             continue
         given = arguments(user)
         node = given[_WEIGHT_ARGUMENT[user.target]]
-        tensor, name = graph.constants.get(node), node.meta.get("weight_name")
+        tensor, name = graph.constants.get(node), WEIGHT_NAME.of(node)
         if tensor is not None and name and node not in weights and is_worth_compressing(tensor):
             is_transposed = user.target is aten.convolution.default and given[6]
             axis = tensor.dim() - 1 if user.target is aten.matmul.default else int(is_transposed)

@@ -1,9 +1,14 @@
 """The package formats. Each is a folder with `convert.py` and `run.py`, as `protocol.py` describes."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packhouse_shared.readers.describe import package_format
+
+if TYPE_CHECKING:
+    from packhouse_workers.verify.runtime import Runtime
 
 
 @dataclass(frozen=True)
@@ -49,3 +54,8 @@ FORMATS = {
 def format_of(path: Path) -> Format:
     """By content, as files get renamed."""
     return FORMATS[package_format(path)]
+
+
+def load_runtime(path: Path, format_name: str) -> "Runtime":
+    runtime: Runtime = import_module(FORMATS[format_name].runner).load(path)
+    return runtime

@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
 from packhouse_shared.config import BuildConfig, Target
-from packhouse_shared.interface import Interface, Method
-from packhouse_shared.manifest import Level, Repair
+from packhouse_shared.manifest import Repair
 
 if TYPE_CHECKING:
-    from packhouse_workers.capture.saved import SavedCapture
-    from packhouse_workers.tensors import Tensors
+    from packhouse_workers.ir.saved import SavedCapture
 
 OPERATOR_LIST = "selected_operators.yaml"
 
@@ -38,20 +36,3 @@ class Converted(BaseModel):
     warnings: list[str] = []
     # The package depends on the calibration samples' values, so it must be verified without them.
     calibrated: bool = False
-
-
-class Runtime(Protocol):
-    """A saved package, loaded into whatever can run it here."""
-
-    level: Level
-    # As stored in the package, or made from the package's own features where it has none.
-    interface: Interface
-
-    def run(self, method: Method, features: "Tensors") -> "Tensors":
-        """Takes and gives tensors by feature name, in the features' types and shapes."""
-
-    def reset(self) -> None:
-        """Returns every method to its initial state."""
-
-    def warnings(self) -> list[str]:
-        """What the runs so far showed about the package."""

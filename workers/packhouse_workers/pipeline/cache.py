@@ -19,7 +19,7 @@ from packhouse_shared.hashing import fingerprint, hash_file, hash_files, hash_li
 if TYPE_CHECKING:
     from packhouse_shared.settings.worker import WorkerSettings
     from packhouse_workers.pipeline.bucket import Bucket
-from packhouse_workers.own_code import own_code
+from packhouse_workers.pipeline.own_code import own_code
 
 _TOOLS = ("packhouse", "torch", "coremltools", "executorch", "torchao", "transformers", "numpy")
 _ABANDONED_AFTER_SECONDS = 24 * 3600

@@ -9,11 +9,11 @@ from packhouse_shared.config import BuildConfig, Input
 from packhouse_shared.config.files import locate, named_paths
 from packhouse_shared.hashing import hash_path
 from packhouse_shared.manifest import CaptureRecord, SourceRecord
-from packhouse_workers.capture.folder import CaptureFolder, CaptureIndex
-from packhouse_workers.execution.children import Task
+from packhouse_workers.ir.folder import CaptureFolder, CaptureIndex
 from packhouse_workers.pipeline.cache import tool_versions
 from packhouse_workers.pipeline.context import CAPTURE, EXPORT, HUGGING_FACE, Context, Stage
 from packhouse_workers.pipeline.finding import find_source
+from packhouse_workers.sandbox import Errand
 from packhouse_workers.sources.dependencies import Dependencies
 
 _NOT_CAPTURED = {"name", "version", "metadata", "targets", "gates", "benchmarks"}
@@ -70,7 +70,7 @@ class Capturing:
 
     def _run(self, stage: Stage, model_folder: Path | None) -> None:
         out = self._out
-        result = stage.run(_task("capture", self._config, self._root, model_folder, out.path))
+        result = stage.run(_errand("capture", self._config, self._root, model_folder, out.path))
         out.index_file.write_text(
             CaptureIndex.model_validate(result["index"]).model_dump_json(), encoding="utf-8"
         )
@@ -87,19 +87,21 @@ def find_inputs(config: BuildConfig, root: Path, context: Context) -> dict[str, 
     """Each method's inputs, as the source and the config settle them."""
     with context.stage("load") as stage, tempfile.TemporaryDirectory(prefix="packhouse-") as work:
         model_folder = find_source(config, root.absolute(), Path(work), stage).folder()
-        found = stage.run(_task("list_inputs", config, root.absolute(), model_folder, Path(work)))
+        found = stage.run(_errand("list_inputs", config, root.absolute(), model_folder, Path(work)))
     return {
         method: {name: Input(**each) for name, each in inputs.items()} for method, inputs in found.items()
     }
 
 
-def _task(function: str, config: BuildConfig, root: Path, model_folder: Path | None, folder: Path) -> Task:
+def _errand(
+    function: str, config: BuildConfig, root: Path, model_folder: Path | None, folder: Path
+) -> Errand:
     arguments = {
         "config": config.to_json(),
         "root": str(root),
         "model_folder": model_folder and str(model_folder),
     }
-    return Task(
+    return Errand(
         f"{CAPTURE}:{function}",
         arguments,
         write=folder,

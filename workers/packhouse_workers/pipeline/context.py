@@ -9,16 +9,16 @@ from typing import Any
 
 from packhouse_shared.errors import PackhouseError
 from packhouse_shared.events import Event
-from packhouse_workers.execution.children import Children, Task
 from packhouse_workers.formats import FORMATS
 from packhouse_workers.pipeline.cache import StageCache
+from packhouse_workers.sandbox import Children, Errand
 
-CAPTURE = "packhouse_workers.capture.stage"
+CAPTURE = "packhouse_workers.stages.capture"
 # torch imports these only when first used, and every stage would pay for them again.
 EXPORT = ("torch._dynamo", "torch.export._trace", "torch.export.pt2_archive._package")
 HUGGING_FACE = "packhouse_workers.sources.huggingface"
-CONVERT = "packhouse_workers.formats.stage"
-VERIFY = "packhouse_workers.verify.stage"
+CONVERT = "packhouse_workers.stages.convert"
+VERIFY = "packhouse_workers.stages.verify"
 
 # What a long-lived worker imports once, so that no job pays for it.
 PRELOAD = (
@@ -67,9 +67,9 @@ class Stage:
     def say(self, message: str) -> None:
         self.context.report(Event(stage=self.name, target=self.target, status="progress", message=message))
 
-    def run(self, task: Task) -> Any:
+    def run(self, errand: Errand) -> Any:
         return self.context.children.run(
-            task,
+            errand,
             on_progress=lambda fields: self.say(str(fields.get("message", ""))),
             on_log=self.context.log,
             cancel=self.context.cancel,

@@ -15,12 +15,12 @@ from packhouse_shared.config.targets import MANIFEST_FILE
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.events import Event
 from packhouse_shared.manifest import CaptureRecord, Failure, Manifest, TargetResult, assemble
-from packhouse_workers.execution.workspace import workspace
 from packhouse_workers.formats import FORMATS
 from packhouse_workers.pipeline.capturing import Capturing
 from packhouse_workers.pipeline.context import CONVERT, VERIFY, Context
 from packhouse_workers.pipeline.packaging import CaptureNeededError, needs_converting, package
 from packhouse_workers.pipeline.variants import repairing_once
+from packhouse_workers.sandbox.workspace import workspace
 
 # Each holds a copy of the model in memory.
 _MOST_TARGETS_AT_ONCE = 4

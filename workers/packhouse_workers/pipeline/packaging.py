@@ -16,13 +16,13 @@ from packhouse_shared.config.targets import REJECTED_FOLDER
 from packhouse_shared.errors import Cause, InputError, LimitError, RefusedError
 from packhouse_shared.hashing import hash_file, hash_files, hash_listing, hash_path, size_of
 from packhouse_shared.manifest import Failure, GateResult, Package, TargetResult, Verification
-from packhouse_workers.capture.folder import CaptureFolder
-from packhouse_workers.execution.children import Task
 from packhouse_workers.formats import FORMATS
 from packhouse_workers.formats.protocol import OPERATOR_LIST, Converted
+from packhouse_workers.ir.folder import CaptureFolder
 from packhouse_workers.pipeline.cache import Entry
 from packhouse_workers.pipeline.context import CONVERT, VERIFY, Context, Stage, converter_imports
 from packhouse_workers.pipeline.variants import shared_repair
+from packhouse_workers.sandbox import Errand
 from packhouse_workers.verify.gates import FP16_MARGIN_DB, SIZE_GATE, Measured, apply_gates
 
 
@@ -128,7 +128,7 @@ class _Job:
             "path": str(path),
             "diagnose": stage_name == "repair",
         }
-        task = Task(
+        errand = Errand(
             f"{CONVERT}:convert",
             arguments,
             path.parent,
@@ -139,7 +139,7 @@ class _Job:
         self.stage = "convert"
         key = self.conversion_key(stage_name)
         with self.context.stage(stage_name, self.target.name) as stage:
-            entry = self._cached(stage, task, key, path.parent)
+            entry = self._cached(stage, errand, key, path.parent)
             return path, _digest(entry.files, path.name), Converted.model_validate(entry.result)
 
     def conversion_key(self, stage_name: str) -> str:
@@ -163,21 +163,21 @@ class _Job:
             raise CaptureNeededError
         return key
 
-    def _cached(self, stage: Stage, task: Task, key: str, files: Path | None = None) -> Entry:
+    def _cached(self, stage: Stage, errand: Errand, key: str, files: Path | None = None) -> Entry:
         cache = self.context.cache
         if cache is None:
-            return Entry(stage.run(task), hash_files(files) if files else {})
+            return Entry(stage.run(errand), hash_files(files) if files else {})
         if entry := cache.restore(key, files):
             stage.outcome = "cached"
             return entry
         if not self.capture.is_whole:
             stage.outcome = "the cache's copy is damaged"
             raise CaptureNeededError
-        return cache.store(key, stage.run(task), files)
+        return cache.store(key, stage.run(errand), files)
 
     def _verify(self, path: Path, digest: str, converted: Converted) -> _Attempt:
         kind = FORMATS[self.target.format]
-        task = Task(
+        errand = Errand(
             f"{VERIFY}:verify",
             {
                 "path": str(path),
@@ -193,7 +193,7 @@ class _Job:
         key = self._key("verify", kind.name, digest, converted.calibrated)
         with self.context.stage("verify", self.target.name) as stage:
             try:
-                measured = Measured.model_validate(self._cached(stage, task, key).result)
+                measured = Measured.model_validate(self._cached(stage, errand, key).result)
             except LimitError:
                 raise
             except RefusedError as crash:

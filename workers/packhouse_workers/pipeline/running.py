@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from packhouse_shared.settings.worker import WorkerSettings
-from packhouse_workers.execution.children import Children, Task
-from packhouse_workers.execution.workspace import workspace
+from packhouse_workers.sandbox import Children, Errand
+from packhouse_workers.sandbox.workspace import workspace
 
 
 def run_package(
@@ -26,9 +26,9 @@ def run_package(
             "method_name": method,
             "steps": steps,
         }
-        task = Task("packhouse_workers.formats.arrays:run", arguments, work)
+        errand = Errand("packhouse_workers.stages.run:run", arguments, work)
         result: dict[str, Any] = children.run(
-            task, on_progress=lambda _: None, on_log=log, cancel=threading.Event()
+            errand, on_progress=lambda _: None, on_log=log, cancel=threading.Event()
         )
         shutil.move(written, out)
     return result

@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from packhouse_shared.config import Target
-from packhouse_workers.execution.children import Children, HeadStart
 from packhouse_workers.formats import FORMATS
 from packhouse_workers.pipeline.context import CONVERT, converter_imports
+from packhouse_workers.sandbox import Children, HeadStart
 
 
 def shared_repair(target: Target, capture: Path) -> HeadStart | None:

@@ -10,10 +10,10 @@ from torch.fx import Node
 
 from packhouse_shared.errors import Cause, RefusedError
 from packhouse_shared.interface import Dimension, Feature, Method, Port
-from packhouse_workers.repairs.graph import Graph
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.nodes import value
+from packhouse_workers.ir.tensors import dtype_name, torch_dtype
 from packhouse_workers.repairs.ledger import Ledger
-from packhouse_workers.repairs.nodes import value
-from packhouse_workers.tensors import dtype_name, torch_dtype
 
 
 @dataclass(frozen=True)

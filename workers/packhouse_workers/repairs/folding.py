@@ -4,9 +4,10 @@ import torch
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
-from packhouse_workers.repairs.graph import Graph
+from packhouse_workers.ir.annotations import WEIGHT_NAME
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.nodes import arguments, evaluate, is_static, overloads, tensors_in, value
 from packhouse_workers.repairs.masks import pin_sizes
-from packhouse_workers.repairs.nodes import arguments, evaluate, is_static, overloads, tensors_in, value
 
 aten = torch.ops.aten
 
@@ -37,9 +38,9 @@ def fold(graph: Graph, node: Node) -> bool:
     sources = node.all_input_nodes
     folded = pytree.tree_map(lambda tensor: graph.add_constant(node.name, tensor), result)
     # What is computed from a learnt weight, as by weight normalisation, is a weight too.
-    learnt = [source.meta["weight_name"] for source in sources if source.meta.get("weight_name")]
+    learnt = [WEIGHT_NAME.of(source) for source in sources if WEIGHT_NAME.of(source)]
     for constant in pytree.tree_leaves(folded) if learnt else ():
-        constant.meta["weight_name"] = learnt[0]
+        WEIGHT_NAME.put(constant, learnt[0])
     graph.substitute(node, folded)
     for source in sources:
         if not source.users:
@@ -67,7 +68,7 @@ def fold_batch_norms(graph: Graph) -> None:
         assert weight is not None and mean is not None and variance is not None
         fused = torch.nn.utils.fuse_conv_bn_weights(weight, bias, mean, variance, epsilon, gain, shift)
         new_weight, new_bias = (graph.add_constant(conv.name, tensor) for tensor in fused)
-        new_weight.meta["weight_name"] = operands[0].meta.get("weight_name")
+        WEIGHT_NAME.put(new_weight, WEIGHT_NAME.of(operands[0]))
         conv.args, conv.kwargs = (source, new_weight, new_bias, *options), {}
         graph.substitute(norm, [conv])
     graph.sweep()
@@ -85,7 +86,7 @@ def fold_transposed_weights(graph: Graph) -> None:
         is_bias = bias is None or (bias in graph.constants and value(bias).shape == value(weight).shape[1:])
         if weight in graph.constants and is_bias and value(weight).is_floating_point():
             transposed = graph.add_constant(weight.name, graph.constants[weight].t())
-            transposed.meta["weight_name"] = weight.meta.get("weight_name")
+            WEIGHT_NAME.put(transposed, WEIGHT_NAME.of(weight))
             node.target, node.args, node.kwargs = aten.linear.default, (source, transposed, bias), {}
             if not weight.users:
                 del graph.constants[weight]

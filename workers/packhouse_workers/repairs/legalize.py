@@ -12,15 +12,12 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from packhouse_shared.errors import Cause
-from packhouse_workers.capture.operators import describe_arguments
-from packhouse_workers.capture.places import node_cause
-from packhouse_workers.repairs import masks, pairs, rank, scalars
-from packhouse_workers.repairs.folding import fold, fold_batch_norms, fold_transposed_weights
-from packhouse_workers.repairs.graph import Graph
-from packhouse_workers.repairs.ledger import Ledger
-from packhouse_workers.repairs.nodes import (
+from packhouse_workers.ir.annotations import DEPTH, IS_UNSUPPORTED, NEEDS_TENSOR, ORIGIN, SKIPPED_REPAIR
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.nodes import (
     SYMBOLIC,
     arguments,
+    describe_arguments,
     is_static,
     origin,
     same_size,
@@ -30,6 +27,10 @@ from packhouse_workers.repairs.nodes import (
     tensors_of,
     value,
 )
+from packhouse_workers.ir.places import node_cause
+from packhouse_workers.repairs import masks, pairs, rank, scalars
+from packhouse_workers.repairs.folding import fold, fold_batch_norms, fold_transposed_weights
+from packhouse_workers.repairs.ledger import Ledger
 from packhouse_workers.repairs.rewrites import REWRITES, Unsuited
 
 aten = torch.ops.aten
@@ -61,7 +62,7 @@ def legalize(graph: Graph, dialect: Dialect, ledger: Ledger) -> list[Cause]:
     pending = graph.operations()[::-1]
     while pending:
         node = pending.pop()
-        node.meta["needs_tensor"] = node.target in dialect.lacks_on_sizes
+        NEEDS_TENSOR.put(node, node.target in dialect.lacks_on_sizes)
         if node._erased or _is_bookkeeping(node):
             continue
         if node.target in _COPIES:
@@ -71,7 +72,7 @@ def legalize(graph: Graph, dialect: Dialect, ledger: Ledger) -> list[Cause]:
         elif (added := _rewrite(graph, node, dialect, ledger)) is not None:
             pending += added[::-1]
         else:
-            node.meta["unsupported"] = True
+            IS_UNSUPPORTED.put(node, True)
     graph.sweep()
     fold_batch_norms(graph)
     fold_transposed_weights(graph)
@@ -80,9 +81,9 @@ def legalize(graph: Graph, dialect: Dialect, ledger: Ledger) -> list[Cause]:
 
 def _is_left(node: Node, dialect: Dialect) -> bool:
     """Has no rewrite, or should have dropped out and did not."""
-    if node.meta.get("unsupported"):
+    if IS_UNSUPPORTED.of(node):
         return True
-    needing = [user for user in node.users if not user.meta.get("unsupported") and not _is_size(user)]
+    needing = [user for user in node.users if not IS_UNSUPPORTED.of(user) and not _is_size(user)]
     is_scaffold = pairs.is_pair(node) or node.target is aten.reshape.default
     return is_scaffold and bool(needing) and not _are_plain(tensors_in(node), dialect)
 
@@ -105,7 +106,7 @@ def _is_bookkeeping(node: Node) -> bool:
 
 
 def _folded(graph: Graph, node: Node, ledger: Ledger) -> bool:
-    name, is_original = origin(node), "origin" not in node.meta
+    name, is_original = origin(node), not ORIGIN.of(node)
     # What another repair added is part of that repair.
     if is_original and not ledger.allows("fold-constants"):
         return False
@@ -159,7 +160,7 @@ def _candidates(graph: Graph, node: Node, dialect: Dialect) -> Iterator[Candidat
 
 
 def _rewrite(graph: Graph, node: Node, dialect: Dialect, ledger: Ledger) -> list[Node] | None:
-    depth, is_faulty = node.meta.get("depth", 0), graph.faults and signature(node) in graph.faults
+    depth, is_faulty = DEPTH.of(node), graph.faults and signature(node) in graph.faults
     if is_faulty and not ledger.allows("avoid-faults"):
         return None
     is_repeatable = isinstance(node.target, torch._ops.OpOverload) and is_static(node, node.all_input_nodes)
@@ -167,7 +168,7 @@ def _rewrite(graph: Graph, node: Node, dialect: Dialect, ledger: Ledger) -> list
         _candidates(graph, node, dialect) if depth < _DEEPEST else ()
     ):
         if name and not ledger.allows(name):
-            node.meta.setdefault("skipped", name)
+            SKIPPED_REPAIR.put(node, SKIPPED_REPAIR.of(node) or name)
             continue
         try:
             traced, sources = graph.trace(
@@ -184,7 +185,7 @@ def _rewrite(graph: Graph, node: Node, dialect: Dialect, ledger: Ledger) -> list
             continue
         result, added = graph.splice(traced, sources, node)
         for each in added:
-            each.meta["depth"] = depth + 1
+            DEPTH.put(each, depth + 1)
         if name:
             ledger.note(name, origin(node))
         if is_faulty:
@@ -208,7 +209,7 @@ def _is_respelled(node: Node, traced: torch.fx.Graph) -> bool:
 
 
 def _cause(graph: Graph, node: Node, dialect: Dialect, ledger: Ledger) -> Cause:
-    names = ["avoid-faults" if signature(node) in graph.faults else None, node.meta.get("skipped")]
+    names = ["avoid-faults" if signature(node) in graph.faults else None, SKIPPED_REPAIR.of(node)]
     is_masked = any(has_free_unbacked_symbols(tensor.shape) for tensor in tensors_of(node))
     skipped = [name for name in (*names, "unmask" if is_masked else None) if name and not ledger.allows(name)]
     tags = getattr(node.target, "tags", ())

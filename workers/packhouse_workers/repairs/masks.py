@@ -9,9 +9,9 @@ from torch.fx import Node, map_arg
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
-from packhouse_workers.repairs.graph import Graph
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.nodes import SYMBOLIC, arguments, origin, overloads, tensors_in, value
 from packhouse_workers.repairs.ledger import Ledger
-from packhouse_workers.repairs.nodes import SYMBOLIC, arguments, origin, overloads, tensors_in, value
 from packhouse_workers.repairs.rewrites import Unsuited
 
 aten = torch.ops.aten

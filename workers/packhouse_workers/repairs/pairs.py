@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.fx import Node, map_arg
 from torch.utils import _pytree as pytree
 
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.nodes import arguments, overloads, value
 from packhouse_workers.repairs import fourier
 from packhouse_workers.repairs.fourier import Pair
-from packhouse_workers.repairs.graph import Graph
-from packhouse_workers.repairs.nodes import arguments, overloads, value
 from packhouse_workers.repairs.rewrites import Unsuited
 
 aten = torch.ops.aten

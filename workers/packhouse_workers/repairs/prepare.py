@@ -4,12 +4,12 @@ from collections.abc import Hashable
 
 from packhouse_shared.errors import Cause, RefusedError
 from packhouse_shared.interface import Method
-from packhouse_workers.capture.saved import SavedCapture
-from packhouse_workers.execution.children import progress
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.saved import SavedCapture
 from packhouse_workers.repairs.boundary import Boundary, fit
-from packhouse_workers.repairs.graph import Graph
 from packhouse_workers.repairs.ledger import Ledger
 from packhouse_workers.repairs.legalize import Dialect, legalize
+from packhouse_workers.sandbox import progress
 
 Prepared = list[tuple[Graph, Method]]
 

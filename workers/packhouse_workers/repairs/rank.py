@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from packhouse_workers.repairs.nodes import arguments, overloads, same_size
+from packhouse_workers.ir.nodes import arguments, overloads, same_size
 from packhouse_workers.repairs.rewrites import Unsuited
 
 aten = torch.ops.aten

@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.fx import Node, map_arg
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
-from packhouse_workers.repairs.graph import Graph
+from packhouse_workers.ir.annotations import NEEDS_TENSOR
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.nodes import SYMBOLIC, arguments, value
 from packhouse_workers.repairs.masks import pin_sizes
-from packhouse_workers.repairs.nodes import SYMBOLIC, arguments, value
 from packhouse_workers.repairs.rewrites import Unsuited
 
 aten = torch.ops.aten
@@ -34,7 +35,7 @@ def is_read(node: Any) -> bool:
     """A Python number that comes from a tensor's values, or that the target can compute only in a tensor."""
     if not isinstance(node, Node) or not isinstance(value(node), SYMBOLIC):
         return False
-    return node.target in READS or node.meta.get("needs_tensor") or any(map(is_read, node.all_input_nodes))
+    return node.target in READS or NEEDS_TENSOR.of(node) or any(map(is_read, node.all_input_nodes))
 
 
 def candidates(graph: Graph, node: Node) -> Iterator[tuple[str, Callable[..., Any], Any]]:

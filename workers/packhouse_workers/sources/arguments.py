@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from packhouse_workers.ir.tensors import Tensors, distinct_names
 from packhouse_workers.sources.model import InputSpec, SourceMethod
-from packhouse_workers.tensors import Tensors, distinct_names
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ import torch
 from packhouse_shared.config import Image
 from packhouse_shared.interface import Method, Port
 from packhouse_shared.readers.mil import Function, read_model
-from packhouse_workers.formats.coreml.run import Emulated
-from packhouse_workers.formats.package import call
+from packhouse_workers.ir.tensors import Tensors, torch_dtype
+from packhouse_workers.mil.runtime import Emulated
 from packhouse_workers.sources.model import InputSpec, SourceMethod, SourceModel
-from packhouse_workers.tensors import Tensors, torch_dtype
+from packhouse_workers.verify.runtime import call
 
 
 def load_package(path: Path) -> SourceModel:

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import torch
 import torch.nn.functional as F
 
+from packhouse_workers.ir.tensors import Tensors, is_integral
 from packhouse_workers.sources.model import InputSpec
-from packhouse_workers.tensors import Tensors, is_integral
 
 # Uniform noise stays within 1.74 deviations of its mean; normal noise soon passes that.
 _BOUNDED_DEVIATIONS = 2.0

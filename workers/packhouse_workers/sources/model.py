@@ -9,7 +9,7 @@ import torch
 
 from packhouse_shared.config import Image
 from packhouse_shared.interface import Dimension
-from packhouse_workers.tensors import Tensors
+from packhouse_workers.ir.tensors import Tensors
 
 # What an input means, which decides how valid values are generated.
 Role = Literal["values", "tokens", "mask", "picture"]

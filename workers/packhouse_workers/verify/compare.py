@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 
 from packhouse_shared.manifest import OutputComparison
-from packhouse_workers.tensors import is_integral
+from packhouse_workers.ir.tensors import is_integral
 
 MAX_PSNR_DB = 200.0
 # Where the reference is infinite or holds a "minus infinity" constant, fp16 can only give a large value.

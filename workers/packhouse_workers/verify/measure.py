@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import Method
 from packhouse_shared.manifest import OutputComparison
-from packhouse_workers.capture.saved import SavedSample
-from packhouse_workers.formats.package import call
-from packhouse_workers.formats.protocol import Runtime
+from packhouse_workers.ir.saved import SavedSample
 from packhouse_workers.verify.classes import Classes
 from packhouse_workers.verify.compare import Comparison
+from packhouse_workers.verify.runtime import Runtime, call
 
 
 @dataclass

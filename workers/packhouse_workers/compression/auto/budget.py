@@ -16,8 +16,8 @@ from packhouse_workers.compression.auto.search import Search
 from packhouse_workers.compression.auto.subject import Recipe, Subject
 from packhouse_workers.compression.overrides import check_overrides, overridden
 from packhouse_workers.compression.record import largest_shares
-from packhouse_workers.execution.children import progress
 from packhouse_workers.formats.protocol import Conversion, Converted
+from packhouse_workers.sandbox import progress
 
 # How much further a second attempt goes, after the first missed on the samples that it had not seen.
 _RETRY_DB = 3.0

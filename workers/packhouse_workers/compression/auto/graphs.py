@@ -17,8 +17,8 @@ from packhouse_workers.compression.rounding import RoundingCorrection
 from packhouse_workers.compression.storage import Storage
 from packhouse_workers.compression.weights import GraphWeight, Weight, find_weights
 from packhouse_workers.formats.protocol import Conversion
-from packhouse_workers.repairs.decisions import work
-from packhouse_workers.repairs.graph import Graph
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.nodes import work
 from packhouse_workers.verify.gates import psnr_limit
 from packhouse_workers.verify.measure import Measurement, measure
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from packhouse_shared.config import Gates
 from packhouse_shared.manifest import GateResult, OutputComparison
-from packhouse_workers.capture.folder import CaptureIndex
+from packhouse_workers.ir.folder import CaptureIndex
 from packhouse_workers.verify.compare import Comparison
 from packhouse_workers.verify.gates import PSNR_GATE, accuracy_gates, class_gates, psnr_limit
 from packhouse_workers.verify.measure import Measurement

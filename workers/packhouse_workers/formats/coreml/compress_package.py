@@ -18,7 +18,6 @@ from packhouse_shared.config import CoreMLTarget
 from packhouse_shared.config.schemes import AUTO, Scheme
 from packhouse_shared.errors import Cause, RefusedError
 from packhouse_shared.hashing import size_of
-from packhouse_workers.capture.places import summary
 from packhouse_workers.compression.apply import assign_schemes
 from packhouse_workers.compression.auto import convert_to_budget
 from packhouse_workers.compression.auto.subject import Recipe, Sensitivity
@@ -28,10 +27,11 @@ from packhouse_workers.compression.stored import Stored
 from packhouse_workers.compression.weights import Weight, is_worth_compressing
 from packhouse_workers.formats.coreml import package
 from packhouse_workers.formats.coreml.compress import CoreMLStorage, write_weight
-from packhouse_workers.formats.coreml.run import Emulated
-from packhouse_workers.formats.package import find_method
 from packhouse_workers.formats.protocol import Conversion, Converted
+from packhouse_workers.ir.places import summary
+from packhouse_workers.mil.runtime import Emulated
 from packhouse_workers.verify.measure import Measurement, measure
+from packhouse_workers.verify.runtime import find_method
 
 _SYSTEMS = {6: "ios15", 7: "ios16", 8: "ios17", 9: "ios18", 10: "ios26"}
 # For each operator, the operands that may be weights, with the axis of their output channels.

@@ -15,7 +15,7 @@ from packhouse_shared.interface import INTERFACE_KEY, Interface, Method
 from packhouse_workers.compression.apply import Compressed, compress_graphs
 from packhouse_workers.compression.auto import Graphs, convert_to_budget
 from packhouse_workers.compression.record import largest_errors
-from packhouse_workers.execution.children import progress
+from packhouse_workers.diagnosis.faults import Diagnosis
 from packhouse_workers.formats.coreml import features, package
 from packhouse_workers.formats.coreml.compress import CoreMLStorage
 from packhouse_workers.formats.coreml.compress_package import compress_package
@@ -27,11 +27,11 @@ from packhouse_workers.formats.coreml.precision import choose_fp32
 from packhouse_workers.formats.coreml.scripted import convert_script
 from packhouse_workers.formats.coreml.site import Scope
 from packhouse_workers.formats.protocol import Conversion, Converted
+from packhouse_workers.ir.graph import Graph
 from packhouse_workers.repairs.boundary import Boundary
-from packhouse_workers.repairs.faults import Diagnosis
-from packhouse_workers.repairs.graph import Graph
 from packhouse_workers.repairs.ledger import Ledger
 from packhouse_workers.repairs.prepare import prepare
+from packhouse_workers.sandbox import progress
 
 BOUNDARY = Boundary(range(1, 6), lambda dtype: torch.float32 if dtype.is_floating_point else torch.int32)
 

@@ -8,11 +8,11 @@ from coremltools.converters.mil.mil import Program
 from packhouse_shared.interface import INTERFACE_KEY, Interface, Method
 from packhouse_workers.formats.coreml import features, package
 from packhouse_workers.formats.coreml.function import build_function
-from packhouse_workers.formats.coreml.run import Emulated
 from packhouse_workers.formats.coreml.site import Scope
-from packhouse_workers.formats.protocol import Runtime
-from packhouse_workers.repairs.graph import Graph
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.mil.runtime import Emulated
 from packhouse_workers.repairs.ledger import Ledger
+from packhouse_workers.verify.runtime import Runtime
 
 
 def load_in_fp32(opset: Any, graph: Graph, method: Method, folder: Path) -> Runtime:

@@ -11,7 +11,7 @@ from coremltools.converters.mil.backend.mil.passes.sanitize_name_strings import 
 from packhouse_shared.config.inputs import largest
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import Feature, Method, Range
-from packhouse_workers.tensors import distinct_names
+from packhouse_workers.ir.tensors import distinct_names
 
 _MOST_ENUMERATED = 128
 _COLORS = {"rgb": ct.colorlayout.RGB, "bgr": ct.colorlayout.BGR, "grayscale": ct.colorlayout.GRAYSCALE}

@@ -11,12 +11,13 @@ from torch.fx import Node
 
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import Method
-from packhouse_workers.capture.places import node_cause, summary
 from packhouse_workers.formats.coreml.ops import DIALECT, LOWERINGS
 from packhouse_workers.formats.coreml.site import Scope, Site, cast
-from packhouse_workers.repairs.graph import Graph
+from packhouse_workers.ir.annotations import IN_FP32
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.nodes import arguments, overloads, signature, tensors_in, value
+from packhouse_workers.ir.places import node_cause, summary
 from packhouse_workers.repairs.legalize import legalize
-from packhouse_workers.repairs.nodes import arguments, overloads, signature, tensors_in, value
 
 aten = torch.ops.aten
 _MAY_OVERFLOW = overloads(aten.add, aten.sub, aten.mul, aten.neg, aten.pow, aten.bitwise_not, aten._to_copy)
@@ -34,10 +35,10 @@ def build_function(scope: Scope, method: Method, state_names: list[str], opset: 
             return function
         graph.faults |= {signature(node): reason for node, reason in rejected.items()}
         for node in scope.in_fp32:
-            node.meta["in_fp32"] = True
+            IN_FP32.put(node, True)
         if causes := legalize(graph, DIALECT, scope.ledger):
             break
-        in_fp32 = {node for node in graph.operations() if node.meta.get("in_fp32")}
+        in_fp32 = {node for node in graph.operations() if IN_FP32.of(node)}
         scope = Scope(graph, scope.ledger, in_fp32, scope.compressed)
     hint = "raise min_os, fix the inputs' shapes, or write this step with simpler operators"
     causes = causes or [node_cause(node, f"{node.target} {why}", hint) for node, why in rejected.items()]

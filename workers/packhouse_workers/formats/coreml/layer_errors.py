@@ -8,20 +8,20 @@ import torch
 from torch.fx import Node
 
 from packhouse_shared.interface import Method
-from packhouse_workers.capture.places import node_module
-from packhouse_workers.capture.saved import SavedSample
-from packhouse_workers.formats.package import call
-from packhouse_workers.repairs.graph import Graph
-from packhouse_workers.repairs.half import HalfRuntime, computes
-from packhouse_workers.repairs.nodes import tensors_in, value
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.half import HalfInterpreter
+from packhouse_workers.ir.nodes import computes, tensors_in, value
+from packhouse_workers.ir.places import node_module
+from packhouse_workers.ir.saved import SavedSample
 from packhouse_workers.verify.compare import MASK_MAGNITUDE
+from packhouse_workers.verify.runtime import call
 
 
 def fp16_errors(
     graph: Graph, method: Method, sample: SavedSample, in_fp32: Collection[Node], clamps: bool
 ) -> dict[str, float]:
     """By module, of its least exact operator: the RMS error over the result's RMS, and 1 at most."""
-    runtime, errors = HalfRuntime(graph, method, clamps, runs_once=True), dict[str, float]()
+    runtime, errors = HalfInterpreter(graph, method, clamps, runs_once=True), dict[str, float]()
 
     def watcher(node: Node, values: dict[Node, Any], result: Any) -> None:
         if node not in in_fp32 and _adds_error(node):

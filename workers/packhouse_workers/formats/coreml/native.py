@@ -11,7 +11,7 @@ import torch
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import Interface, Method
 from packhouse_shared.manifest import Level
-from packhouse_workers.tensors import Tensors
+from packhouse_workers.ir.tensors import Tensors
 
 
 class Native:

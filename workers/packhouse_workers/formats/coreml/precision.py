@@ -3,13 +3,14 @@
 from torch.fx import Node
 
 from packhouse_shared.interface import Method
-from packhouse_workers.capture.places import node_cause
-from packhouse_workers.execution.children import progress
+from packhouse_workers.diagnosis.decisions import leading_to_decisions
+from packhouse_workers.diagnosis.keep_fp32 import fewest_in_fp32
 from packhouse_workers.formats.protocol import Conversion
-from packhouse_workers.repairs.decisions import leading_to_decisions, work
-from packhouse_workers.repairs.graph import Graph
-from packhouse_workers.repairs.keep_fp32 import fewest_in_fp32
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.nodes import work
+from packhouse_workers.ir.places import node_cause
 from packhouse_workers.repairs.ledger import Ledger
+from packhouse_workers.sandbox import progress
 
 # Below this many multiplications, handing the work to the Neural Engine costs more than doing it.
 _TRIVIAL_WORK = 10**6

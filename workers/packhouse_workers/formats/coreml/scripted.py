@@ -11,9 +11,9 @@ import torch
 from packhouse_shared.config import CoreMLTarget
 from packhouse_shared.errors import Cause, RefusedError
 from packhouse_shared.interface import Method
-from packhouse_workers.capture.places import summary
 from packhouse_workers.formats.coreml import features, package
 from packhouse_workers.formats.protocol import Conversion
+from packhouse_workers.ir.places import summary
 from packhouse_workers.repairs.boundary import Boundary, with_feature
 from packhouse_workers.repairs.ledger import Ledger
 

@@ -15,10 +15,10 @@ from torch.fx import Node
 from packhouse_shared.errors import RefusedError
 from packhouse_workers.compression.stored import Stored
 from packhouse_workers.formats.coreml.compress import constant, write_weight
-from packhouse_workers.repairs.graph import Graph
-from packhouse_workers.repairs.half import clamped
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.half import clamped
+from packhouse_workers.ir.nodes import SYMBOLIC, origin, tensors_in, value
 from packhouse_workers.repairs.ledger import Ledger
-from packhouse_workers.repairs.nodes import SYMBOLIC, origin, tensors_in, value
 
 _TORCH_TYPES = {"fp16": torch.float16, "fp32": torch.float32, "int32": torch.int32, "bool": torch.bool}
 _SIZE_OPERATORS = {

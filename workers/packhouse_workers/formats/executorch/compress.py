@@ -15,8 +15,8 @@ from packhouse_workers.compression.storage import Storage
 from packhouse_workers.compression.stored import Floats, Integers
 from packhouse_workers.compression.weights import GraphWeight, Weight
 from packhouse_workers.formats.executorch.expansion import expand_when_run
-from packhouse_workers.repairs.graph import Graph
-from packhouse_workers.repairs.nodes import arguments, value
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.nodes import arguments, value
 
 aten, quantized = torch.ops.aten, torch.ops.quantized_decomposed
 _INT8 = (-128, 127, torch.int8)

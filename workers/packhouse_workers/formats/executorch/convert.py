@@ -12,22 +12,22 @@ from packhouse_shared.config.schemes import AUTO
 from packhouse_shared.errors import Cause, PackhouseError, RefusedError
 from packhouse_shared.interface import INTERFACE_KEY, Interface, Method
 from packhouse_shared.operators import write_pte_operator_list
-from packhouse_workers.capture.places import summary
 from packhouse_workers.compression.apply import compress_graphs, note_calibration, requested_schemes
 from packhouse_workers.compression.auto import Graphs, convert_to_budget
 from packhouse_workers.compression.balance import balance_activations
 from packhouse_workers.compression.calibration import Calibration
 from packhouse_workers.compression.weights import find_weights
-from packhouse_workers.execution.children import progress
+from packhouse_workers.diagnosis.faults import Diagnosis
 from packhouse_workers.formats.executorch.compress import ExecuTorchStorage, write_weights
 from packhouse_workers.formats.executorch.diagnose import mend
 from packhouse_workers.formats.executorch.dialect import BOUNDARY, DIALECT
 from packhouse_workers.formats.executorch.lowering import to_edge
 from packhouse_workers.formats.protocol import OPERATOR_LIST, Conversion, Converted
-from packhouse_workers.repairs.faults import Diagnosis
-from packhouse_workers.repairs.graph import Graph
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.places import summary
 from packhouse_workers.repairs.ledger import Ledger
 from packhouse_workers.repairs.prepare import prepare
+from packhouse_workers.sandbox import progress
 
 
 def convert(job: Conversion) -> Converted:

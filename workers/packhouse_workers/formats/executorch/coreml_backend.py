@@ -17,15 +17,15 @@ from packhouse_shared.interface import INTERFACE_KEY, Interface, Method
 from packhouse_shared.manifest import CapturedMethod
 from packhouse_shared.readers.mil import read_model
 from packhouse_workers.capture.routes import export, flexible_spans
-from packhouse_workers.capture.saved import SavedCapture
 from packhouse_workers.formats.coreml import convert as coreml
 from packhouse_workers.formats.executorch.embedded import BACKEND, METADATA, MODEL
-from packhouse_workers.formats.package import to_feature
 from packhouse_workers.formats.protocol import Conversion, Converted
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.program import to_program
+from packhouse_workers.ir.saved import SavedCapture
 from packhouse_workers.repairs.boundary import fit
-from packhouse_workers.repairs.graph import Graph
 from packhouse_workers.repairs.ledger import Ledger
-from packhouse_workers.repairs.program import to_program
+from packhouse_workers.verify.runtime import to_feature
 
 
 class _Caller(torch.nn.Module):

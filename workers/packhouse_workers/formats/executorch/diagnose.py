@@ -8,13 +8,13 @@ from typing import Any
 from torch.fx import Node
 
 from packhouse_shared.interface import Method
+from packhouse_workers.diagnosis.calls import Call
+from packhouse_workers.diagnosis.faults import Diagnosis
 from packhouse_workers.formats.executorch.lowering import keep_portable
 from packhouse_workers.formats.executorch.run import load as load_saved
-from packhouse_workers.formats.protocol import Runtime
-from packhouse_workers.repairs.calls import Call
-from packhouse_workers.repairs.faults import Diagnosis
-from packhouse_workers.repairs.graph import Graph
-from packhouse_workers.repairs.nodes import origin, signature
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.nodes import origin, signature
+from packhouse_workers.verify.runtime import Runtime
 
 # Takes the methods, the backend and the metadata.
 Lower = Callable[[list[tuple[Graph, Method]], str, dict[str, str]], Any]

@@ -12,9 +12,9 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.node import map_aggregate
 
+from packhouse_workers.ir.nodes import arguments, overloads, tensors_of, value
 from packhouse_workers.repairs.boundary import Boundary
 from packhouse_workers.repairs.legalize import POOLS, Dialect
-from packhouse_workers.repairs.nodes import arguments, overloads, tensors_of, value
 from packhouse_workers.repairs.scalars import SQUARE_ROOT
 
 aten = torch.ops.aten

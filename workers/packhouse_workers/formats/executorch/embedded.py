@@ -8,8 +8,8 @@ from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import Interface, Method
 from packhouse_shared.manifest import Level
 from packhouse_shared.readers.pte_program import Program
-from packhouse_workers.formats.coreml.run import Emulated
-from packhouse_workers.tensors import Tensors
+from packhouse_workers.ir.tensors import Tensors
+from packhouse_workers.mil.runtime import Emulated
 
 BACKEND = "CoreMLBackend"
 MODEL = "model.mlpackage"

@@ -6,8 +6,8 @@ import torch
 from torch.fx import Node
 
 from packhouse_workers.compression.stored import Floats, Integers
-from packhouse_workers.repairs.graph import Graph
-from packhouse_workers.repairs.nodes import value
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.nodes import value
 
 
 def expand_when_run(graph: Graph, node: Node, stored: Floats | Integers) -> None:

@@ -18,9 +18,10 @@ from executorch.exir.program._program import _generate_edge_program
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from packhouse_workers.repairs.graph import Graph
-from packhouse_workers.repairs.nodes import value
-from packhouse_workers.repairs.program import to_program
+from packhouse_workers.ir.annotations import FOR_LOWERING
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.nodes import value
+from packhouse_workers.ir.program import to_program
 
 aten = torch.ops.aten
 
@@ -77,13 +78,12 @@ def to_edge(graphs: Mapping[str, Graph], constants: dict[str, Any], xnnpack: boo
 
 
 def keep_portable(node: Node) -> None:
-    # Of a node's metadata, only `custom` outlives decomposition.
-    node.meta["custom"] = {"portable": True}
+    FOR_LOWERING.put(node, {"portable": True})
 
 
 def _partitioner() -> Any:
     def unless_kept_out(check: Any, node: Node, program: ExportedProgram) -> bool:
-        return "portable" not in node.meta.get("custom", ()) and check(node, program)
+        return "portable" not in FOR_LOWERING.of(node) and check(node, program)
 
     partitioner = XnnpackPartitioner()
     for config in partitioner.target_partitioner_configs.values():

@@ -14,9 +14,8 @@ from packhouse_shared.readers.pte import describe_pte, read_pte
 from packhouse_shared.readers.pte_program import Program
 from packhouse_shared.readers.stored_interface import parse_interface
 from packhouse_workers.formats.executorch.embedded import BACKEND, Embedded
-from packhouse_workers.formats.package import same_ports
-from packhouse_workers.formats.protocol import Runtime
-from packhouse_workers.tensors import Tensors
+from packhouse_workers.ir.tensors import Tensors
+from packhouse_workers.verify.runtime import Runtime, same_ports
 
 
 class Host:

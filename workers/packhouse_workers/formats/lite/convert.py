@@ -22,9 +22,9 @@ from packhouse_workers.formats.lite.run import LiteRuntime, use_phone_kernels
 from packhouse_workers.formats.lite.saving import NATIVE_BYTECODE, constants_to_attributes, refusal, serialize
 from packhouse_workers.formats.lite.scripting import script_programs
 from packhouse_workers.formats.lite.trace import trace
-from packhouse_workers.formats.package import call
 from packhouse_workers.formats.protocol import OPERATOR_LIST, Conversion, Converted
-from packhouse_workers.tensors import distinct_names
+from packhouse_workers.ir.tensors import distinct_names
+from packhouse_workers.verify.runtime import call
 
 _MOST_SAMPLES_TRACED = 16
 _FLOAT_ACTIVATIONS = "float-activations"

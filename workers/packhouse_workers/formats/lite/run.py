@@ -13,7 +13,7 @@ from packhouse_shared.interface import INTERFACE_KEY, Method
 from packhouse_shared.manifest import Level
 from packhouse_shared.readers.ptl_module import read_ptl
 from packhouse_shared.readers.stored_interface import parse_interface
-from packhouse_workers.tensors import Tensors
+from packhouse_workers.ir.tensors import Tensors
 
 _NUMBERS = {"int": int, "float": float, "bool": bool}
 

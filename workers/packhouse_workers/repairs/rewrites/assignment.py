@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
-from packhouse_workers.repairs.nodes import same_size
+from packhouse_workers.ir.nodes import same_size
 from packhouse_workers.repairs.rewrites.indexing import Indexed, cropped
 from packhouse_workers.repairs.rewrites.registry import Unsuited, family
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from packhouse_workers.repairs.nodes import same_size
+from packhouse_workers.ir.nodes import same_size
 from packhouse_workers.repairs.rewrites.registry import Unsuited, family, require_static
 
 aten = torch.ops.aten

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from packhouse_workers.repairs.nodes import spread
+from packhouse_workers.ir.nodes import spread
 from packhouse_workers.repairs.rewrites.registry import Unsuited, family
 
 aten = torch.ops.aten

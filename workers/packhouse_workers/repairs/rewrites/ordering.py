@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from packhouse_workers.repairs.nodes import is_static, largest_size
+from packhouse_workers.ir.nodes import is_static, largest_size
 from packhouse_workers.repairs.rewrites.registry import Unsuited, family
 
 aten = torch.ops.aten

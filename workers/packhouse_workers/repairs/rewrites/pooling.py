@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from packhouse_workers.repairs.nodes import spread
+from packhouse_workers.ir.nodes import spread
 from packhouse_workers.repairs.rewrites.registry import Unsuited, family, require_static
 
 aten = torch.ops.aten

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from packhouse_workers.repairs.nodes import is_static, largest_size
+from packhouse_workers.ir.nodes import is_static, largest_size
 from packhouse_workers.repairs.rewrites.registry import Unsuited, family
 
 aten = torch.ops.aten

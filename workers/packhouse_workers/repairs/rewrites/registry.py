@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from packhouse_workers.repairs.nodes import is_static, overloads
+from packhouse_workers.ir.nodes import is_static, overloads
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -9,9 +9,9 @@ import transformers
 from packhouse_shared.config.inputs import largest
 from packhouse_shared.errors import InputError
 from packhouse_shared.interface import admits
+from packhouse_workers.ir.tensors import Tensors
 from packhouse_workers.sources.huggingface.inputs import token_input
 from packhouse_workers.sources.model import InputSpec, SourceMethod, SourceModel, Steps
-from packhouse_workers.tensors import Tensors
 
 _PROMPT_STEPS = 4
 _GREEDY_STEPS = 8

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
+from packhouse_workers.ir.tensors import Tensors
 from packhouse_workers.sources.arguments import parameters_of
 from packhouse_workers.sources.model import InputSpec
-from packhouse_workers.tensors import Tensors
 
 _TOKENS = 128
 _IMAGE_SIDE = 224

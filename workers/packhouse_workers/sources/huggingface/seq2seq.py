@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from transformers.modeling_outputs import BaseModelOutput
 
+from packhouse_workers.ir.tensors import Tensors
 from packhouse_workers.sources.generate import generate_sample
 from packhouse_workers.sources.huggingface.inputs import infer_inputs, token_input
 from packhouse_workers.sources.model import InputSpec, SourceMethod
-from packhouse_workers.tensors import Tensors
 
 _DECODER_TOKENS = 32
 

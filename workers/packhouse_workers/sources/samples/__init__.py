@@ -8,10 +8,10 @@ from packhouse_shared.config.sample_files import Item
 from packhouse_shared.config.samples import batch_size
 from packhouse_shared.errors import InputError, PackhouseError
 from packhouse_shared.interface import Dimension, Range
-from packhouse_workers.capture.places import summary
+from packhouse_workers.ir.places import summary
+from packhouse_workers.ir.tensors import Tensors
 from packhouse_workers.sources.model import InputSpec, SourceModel
 from packhouse_workers.sources.samples.preprocessors import choose_preprocessor
-from packhouse_workers.tensors import Tensors
 
 
 def in_batches(items: Sequence[Item], specs: Sequence[InputSpec]) -> list[list[Item]]:

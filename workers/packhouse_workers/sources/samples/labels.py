@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from packhouse_shared.config.sample_files import Item
 from packhouse_shared.documents import suggestion
 from packhouse_shared.errors import InputError
-from packhouse_workers.tensors import Tensors, is_integral
+from packhouse_workers.ir.tensors import Tensors, is_integral
 
 # For one sample: the class of each row, by output. FIRST_OUTPUT stands for a name not yet known.
 Labels = dict[str, list[int]]

@@ -12,9 +12,9 @@ from PIL import ImageOps
 from packhouse_shared.config.inputs import largest
 from packhouse_shared.config.sample_files import Item, Kind
 from packhouse_shared.errors import InputError
+from packhouse_workers.ir.tensors import Tensors
 from packhouse_workers.sources.model import InputSpec, SourceModel
 from packhouse_workers.sources.samples.media import read_image, read_sound
-from packhouse_workers.tensors import Tensors
 
 Preprocessor = Callable[[Item], Tensors]
 _OWN = "give the module a `preprocess` method, or give the samples as .npz"

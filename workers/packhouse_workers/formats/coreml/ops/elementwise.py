@@ -11,8 +11,7 @@ from torch.fx import Node
 from packhouse_workers.formats.coreml.ops.registry import lowers
 from packhouse_workers.formats.coreml.ops.shapes import expand
 from packhouse_workers.formats.coreml.site import Site, cast
-from packhouse_workers.repairs.half import computes
-from packhouse_workers.repairs.nodes import same_size, value
+from packhouse_workers.ir.nodes import computes, same_size, value
 
 aten = torch.ops.aten
 

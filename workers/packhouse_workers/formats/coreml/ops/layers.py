@@ -14,7 +14,7 @@ from packhouse_workers.formats.coreml.compress import write_rounding
 from packhouse_workers.formats.coreml.ops.registry import lowers
 from packhouse_workers.formats.coreml.ops.shapes import reshaped
 from packhouse_workers.formats.coreml.site import Site
-from packhouse_workers.repairs.nodes import is_static, spread, value
+from packhouse_workers.ir.nodes import is_static, spread, value
 
 aten = torch.ops.aten
 

@@ -12,7 +12,7 @@ from torch.fx import Node
 
 from packhouse_workers.formats.coreml.ops.registry import lowers
 from packhouse_workers.formats.coreml.site import Site
-from packhouse_workers.repairs.nodes import is_static
+from packhouse_workers.ir.nodes import is_static
 
 aten = torch.ops.aten
 # A shorter GRU is unrolled, as a loop can't run on the Neural Engine.

@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from packhouse_workers.formats.coreml.ops.registry import lowers
 from packhouse_workers.formats.coreml.site import Site
-from packhouse_workers.repairs.nodes import value
+from packhouse_workers.ir.nodes import value
 
 aten = torch.ops.aten
 

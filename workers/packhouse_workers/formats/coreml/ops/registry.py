@@ -8,7 +8,8 @@ from torch.fx import Node
 from torch.fx.node import map_aggregate
 from torch.utils import _pytree as pytree
 
-from packhouse_workers.repairs.nodes import arguments, value
+from packhouse_workers.ir.annotations import IS_CONSTANT
+from packhouse_workers.ir.nodes import arguments, value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -41,6 +42,6 @@ def accepts(node: Node) -> bool:
         return False
     given = arguments(node)
     fixed = pytree.tree_leaves([given[place] for place in lowering.constants])
-    if any(isinstance(each, Node) and not each.meta.get("is_constant") for each in fixed):
+    if any(isinstance(each, Node) and not IS_CONSTANT.of(each) for each in fixed):
         return False
     return lowering.when is None or bool(lowering.when(*map_aggregate(given, value)))

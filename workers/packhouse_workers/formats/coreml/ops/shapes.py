@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from packhouse_workers.formats.coreml.ops.registry import lowers
 from packhouse_workers.formats.coreml.site import Site
-from packhouse_workers.repairs.nodes import is_static, same_size, value
+from packhouse_workers.ir.nodes import is_static, same_size, value
 
 aten = torch.ops.aten
 _TO_THE_END = 2**31 - 1

@@ -1,0 +1,1 @@
+"""Finds why a package missed its gates: a faulty operator, or fp16's error."""

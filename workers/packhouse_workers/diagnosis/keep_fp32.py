@@ -1,0 +1,103 @@
+"""Finds where fp16's error enters, and the fewest operators that must stay in fp32."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from packhouse_shared.config import Gates
+from packhouse_shared.errors import RefusedError
+from packhouse_shared.interface import Method
+from packhouse_shared.manifest import OutputComparison
+from packhouse_workers.diagnosis.decisions import leading_to_decisions
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.half import HalfInterpreter
+from packhouse_workers.ir.nodes import computes, tensors_in, tensors_of, work
+from packhouse_workers.ir.saved import SavedSample
+from packhouse_workers.verify.gates import FP16_MARGIN_DB, accuracy_gates, psnr_limit
+from packhouse_workers.verify.measure import measure
+
+# Bounds the search by multiplications and not by time, so that builds repeat.
+_WORK_ALLOWED = 10**12
+_FEWEST_TRIALS, _MOST_TRIALS = 24, 200
+
+
+def fewest_in_fp32(
+    graph: Graph,
+    method: Method,
+    samples: Sequence[SavedSample],
+    gates: Gates,
+    already: set[Node],
+    clamps: bool,
+) -> list[Node]:
+    runtime = HalfInterpreter(graph, method, clamps)
+    everything = graph.operations()
+
+    def trial(nodes: Sequence[Node]) -> list[OutputComparison] | None:
+        runtime.in_fp32 = already.union(nodes)
+        try:
+            return measure(runtime, method, samples).outputs
+        except (IndexError, RuntimeError):  # An index computed from NaN.
+            return None
+
+    errors: dict[Node, float] = defaultdict(float)
+    runtime.watcher = lambda node, values, result: _note_own_error(runtime, errors, node, values, result)
+    best = trial(everything)
+    runtime.watcher = None
+    missed = [gate.message for gate in accuracy_gates(best or [], gates) if not gate.passed]
+    if best is None or missed:
+        raise RefusedError(
+            f"fp16 is not the cause: with every operator in fp32, {'; '.join(missed) or 'it fails'}"
+        )
+
+    def is_enough(nodes: Sequence[Node]) -> bool:
+        outputs = trial(nodes)
+        return outputs is not None and all(_is_near(*pair, gates) for pair in zip(outputs, best, strict=True))
+
+    if is_enough([]):
+        # The miss is too rare to show on these samples, as a flipped decision is.
+        return [node for node in leading_to_decisions(graph) if node not in already]
+    suspects = sorted((node for node in errors if node not in already), key=lambda node: -errors[node])
+    count = 1
+    while count < len(suspects) and not is_enough(suspects[:count]):
+        count *= 2
+    trials = _WORK_ALLOWED // max(work(everything) * len(samples), 1)
+    kept = set(_pruned(suspects[:count], is_enough, min(max(trials, _FEWEST_TRIALS), _MOST_TRIALS)))
+    return [node for node in everything if node in kept]
+
+
+def _is_near(output: OutputComparison, best: OutputComparison, gates: Gates) -> bool:
+    if output.problem:
+        return False
+    if output.psnr_db is not None and best.psnr_db is not None:
+        return output.psnr_db >= min(psnr_limit(output, gates) + FP16_MARGIN_DB, best.psnr_db - 1)
+    return (output.agreement or 0) >= (best.agreement or 0)
+
+
+def _note_own_error(
+    runtime: HalfInterpreter, errors: dict[Node, float], node: Node, values: dict[Node, Any], result: Any
+) -> None:
+    """The error that the operator adds in fp16, when its inputs are still right."""
+    if not computes(node) or not any(tensor.is_floating_point() for tensor in tensors_of(node)):
+        return
+    for exact, rounded in zip(tensors_in(result), tensors_in(runtime.in_half(node, values)), strict=True):
+        exact, rounded = exact.double(), rounded.double()
+        difference = torch.where(exact == rounded, 0, exact - rounded)
+        error = float(difference.norm() / (exact.nan_to_num(0, 0, 0).norm() + 1e-300))
+        errors[node] = max(errors[node], math.inf if math.isnan(error) else error)
+
+
+def _pruned(nodes: list[Node], is_enough: Callable[[Sequence[Node]], bool], trials: int) -> list[Node]:
+    """Drops ever smaller runs of the least suspect operators, while what is left is enough."""
+    size = len(nodes) // 2
+    while size and trials:
+        for end in range(len(nodes), 0, -size):
+            rest = nodes[: max(end - size, 0)] + nodes[end:]
+            if trials and rest:
+                trials -= 1
+                nodes = rest if is_enough(rest) else nodes
+        size //= 2
+    return nodes

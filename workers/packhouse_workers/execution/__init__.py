@@ -1,1 +1,0 @@
-"""Where work runs: job loops and sandboxed child processes."""

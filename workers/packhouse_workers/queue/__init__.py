@@ -1,0 +1,1 @@
+"""Takes jobs from the database, under a lease, and stores what they make."""

@@ -1,0 +1,146 @@
+"""Runs errands, each in a child process of its own."""
+
+import shutil
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from packhouse_shared.errors import CancelledError, MachineError, RefusedError
+from packhouse_workers.sandbox import folder
+from packhouse_workers.sandbox.branch import Branch
+from packhouse_workers.sandbox.errand import Errand, HeadStart, Order
+from packhouse_workers.sandbox.limits import Limits
+from packhouse_workers.sandbox.supervision import supervise
+from packhouse_workers.sandbox.support import sandbox_support
+from packhouse_workers.sandbox.warm import Forker, WarmParent
+
+if TYPE_CHECKING:
+    from packhouse_shared.settings.worker import WorkerSettings
+
+
+class Children:
+    """Safe to share between threads. Starts its warm parent when first needed.
+
+    Without `fork`, as on macOS where forking a process that has loaded torch is unsafe,
+    each child is a new interpreter that does its own imports.
+    `workspace` takes the place of the system's temporary folder, where a killed process would leave files.
+    """
+
+    def __init__(
+        self,
+        settings: "WorkerSettings",
+        *,
+        confine: bool,
+        fork: bool = sys.platform == "linux",
+        workspace: Path | None = None,
+    ) -> None:
+        self._settings = settings
+        self._confine = confine
+        self._fork = fork
+        self._workspace = workspace
+        self._lock = threading.Lock()
+        self._warm: WarmParent | None = None
+        self._branches: dict[HeadStart, Branch] = {}
+        self._closed = False
+        self.isolated = confine and sandbox_support().available
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _warm_parent(self) -> WarmParent:
+        with self._lock:
+            if self._closed:
+                raise CancelledError("The work was cancelled")
+            if self._warm and not self._warm.alive:
+                self._warm.close()
+                self._warm = None
+            self._warm = self._warm or WarmParent(
+                confine=self._confine, fresh=not self._fork, workspace=self._workspace
+            )
+            return self._warm
+
+    def warm(self, modules: Sequence[str]) -> None:
+        """Starts importing trusted modules for later errands, and returns at once."""
+        self._warm_parent().request(modules)
+
+    @contextmanager
+    def ahead(self, start: HeadStart, preload: Sequence[str]) -> Iterator[None]:
+        """Has `start` done once for the errands that name it, and returns at once.
+
+        That happens outside any sandbox, so confined children each do it for themselves.
+        """
+        if self._confine or not self._fork:
+            yield
+            return
+        self._branches[start] = Branch(self._warm_parent(), start, preload)
+        try:
+            yield
+        finally:
+            self._branches.pop(start).close()
+
+    def _forker(self, errand: Errand, cancelled: Callable[[], bool]) -> Forker:
+        branch = self._branches.get(errand.head_start) if errand.head_start else None
+        if branch and branch.becomes_ready(self._settings.job_seconds, cancelled):
+            return branch
+        return self._warm_parent()
+
+    def run(
+        self,
+        errand: Errand,
+        *,
+        on_progress: Callable[[dict[str, Any]], None],
+        on_log: Callable[[str], None],
+        cancel: threading.Event,
+    ) -> Any:
+        """Returns the function's result. The callbacks run on the calling thread."""
+
+        def cancelled() -> bool:
+            return cancel.is_set() or self._closed
+
+        if cancel.is_set():
+            raise CancelledError("The work was cancelled")
+        write = errand.write.resolve()
+        try:
+            warm = self._forker(errand, cancelled)
+            write.mkdir(parents=True, exist_ok=True)
+            known = folder.hazards(write) if self._confine else {}
+            scratch = tempfile.mkdtemp(prefix=".scratch-", dir=write)
+        except OSError as error:
+            raise MachineError(f"A child process could not start: {error}") from error
+        order = Order(
+            function=errand.function,
+            arguments=errand.arguments,
+            write=str(write),
+            read=[str(path.absolute()) for path in errand.read],
+            preload=list(errand.preload),
+            scratch=scratch,
+            max_file_bytes=self._settings.job_disk,
+            confined=self._confine,
+            isolated=self.isolated,
+        )
+        hazard: RefusedError | None = None
+        try:
+            limits = Limits(self._settings, write)
+            result = supervise(warm, order, limits, on_progress, on_log, cancelled)
+        finally:
+            with suppress(RecursionError):
+                shutil.rmtree(scratch, ignore_errors=True)
+            if self._confine:  # after a failure too: the caller may read what was written so far
+                hazard = folder.remove_hazards(write, known)
+        if hazard:
+            raise hazard
+        return result
+
+    def close(self) -> None:
+        """Cancels the errands that are still running."""
+        with self._lock:
+            self._closed = True
+            if self._warm:
+                self._warm.close()

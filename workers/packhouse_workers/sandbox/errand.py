@@ -1,0 +1,43 @@
+"""What a child is asked to do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class HeadStart:
+    """First steps that several errands share. The function leaves its work in memory, where they find it."""
+
+    function: str
+    arguments: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Errand:
+    function: str
+    """`module:function`, called as `function(**arguments)`. Its arguments and result are JSON."""
+    arguments: dict[str, Any]
+    write: Path
+    """Its working folder, and the only one that a confined child can write."""
+    read: Sequence[Path] = ()
+    preload: Sequence[str] = ()
+    """Trusted modules that the warm parent imports, outside the sandbox, before it forks."""
+    head_start: HeadStart | None = None
+    """The child is forked from where this has been done, if `Children.ahead` was asked for it."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """An errand as the child receives it."""
+
+    function: str
+    arguments: dict[str, Any]
+    write: str
+    read: list[str]
+    preload: list[str]
+    scratch: str
+    max_file_bytes: int
+    confined: bool
+    isolated: bool

@@ -1,0 +1,1 @@
+"""What a child process runs: capture, convert, verify and run."""

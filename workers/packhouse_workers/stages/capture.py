@@ -1,0 +1,156 @@
+"""The child process that loads a model and fills a capture folder."""
+
+import shutil
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from packhouse_shared.config import BuildConfig, Input
+from packhouse_shared.config.files import locate
+from packhouse_shared.config.load import read_labels
+from packhouse_shared.errors import InputError, RefusedError
+from packhouse_shared.interface import Dimension, Port, Tensor
+from packhouse_shared.manifest import CapturedMethod
+from packhouse_workers.capture.flat import FlatMethod
+from packhouse_workers.capture.inputs import SettledMethod, settle
+from packhouse_workers.capture.operators import operator_calls
+from packhouse_workers.capture.routes import capture_program
+from packhouse_workers.capture.samples import Sampler
+from packhouse_workers.ir.archive import save_program
+from packhouse_workers.ir.folder import CaptureFolder, CaptureIndex
+from packhouse_workers.ir.places import Places, module_path
+from packhouse_workers.ir.tensors import dtype_name, write_arrays
+from packhouse_workers.sandbox import progress
+from packhouse_workers.sources.dependencies import Dependencies
+from packhouse_workers.sources.load import load_source
+from packhouse_workers.sources.model import SourceModel
+from packhouse_workers.sources.reads import recording
+from packhouse_workers.stages.forecast import unsupported_on_example
+
+
+def list_inputs(config: dict[str, Any], root: str, model_folder: str | None) -> dict[str, Any]:
+    build = BuildConfig.model_validate(config)
+    model = load_source(build, Path(root), Path(model_folder) if model_folder else None)
+    return {
+        method.source.name: {
+            spec.name: Input(shape=spec.shape, dtype=spec.dtype and dtype_name(spec.dtype)).model_dump(
+                exclude_none=True
+            )
+            for spec in method.inputs
+        }
+        for method in settle(model, build, Path(root))
+    }
+
+
+def capture(config: dict[str, Any], root: str, model_folder: str | None) -> dict[str, Any]:
+    build, out = BuildConfig.model_validate(config), CaptureFolder(Path.cwd())
+    progress(message="loading the model")
+    with recording() if build.source.python else nullcontext(Dependencies()) as read:
+        model = load_source(build, Path(root), Path(model_folder) if model_folder else None)
+    labels = read_labels(locate(Path(root), build.labels)) if isinstance(build.labels, str) else build.labels
+    index = CaptureIndex(
+        methods=[],
+        samples={},
+        is_classifier=model.is_classifier or bool(labels),
+        labels=labels or model.labels,
+        warnings=model.warnings,
+    )
+    out.samples.mkdir()
+    with torch.no_grad():
+        for method in settle(model, build, Path(root)):
+            _capture_method(model, method, build, Path(root), out, index)
+    _check_state_is_private(index.methods)
+    classes = index.methods[0].outputs[0].shape[-1:]
+    if labels and classes != [len(labels)]:
+        raise InputError(f"labels: there are {len(labels)}, but the first output's last axis is {classes}")
+    _save_files(model, index.labels, out)
+    return {"index": index.model_dump(mode="json"), "read": read.model_dump()}
+
+
+def _capture_method(
+    model: SourceModel,
+    method: SettledMethod,
+    build: BuildConfig,
+    root: Path,
+    out: CaptureFolder,
+    index: CaptureIndex,
+) -> None:
+    name = method.source.name
+    flat = FlatMethod(model.module, method)
+    places = Places(flat, root)
+    sampler = Sampler(flat, method, build.seed, places)
+    example = sampler.example()
+    captured = CapturedMethod(name=name, inputs=[], outputs=[], route="torchscript")
+
+    if model.package:
+        captured.route = "package"
+    else:
+        progress(message=f"exporting {name}")
+        try:
+            program, captured.route = capture_program(flat, method.inputs, example, places)
+        except RefusedError as refusal:
+            # Some formats take TorchScript as it is, with its control flow.
+            if not model.script:
+                known = {cause.source for cause in refusal.causes}
+                later = unsupported_on_example(flat, example, places, {each.format for each in build.targets})
+                refusal.causes += [cause for cause in later if cause.source not in known]
+                raise
+            index.export_causes += refusal.causes
+        else:
+            captured.state = _state(program)
+            captured.operators = operator_calls(program.graph)
+            save_program(program, out.program(name))
+
+    progress(message=f"running {name} on its samples")
+    infos, results = index.samples.setdefault(name, []), []
+    for number, sample in enumerate(sampler.samples(stateful=bool(captured.state))):
+        write_arrays(out.inputs(name, number), sample.inputs)
+        write_arrays(out.outputs(name, number), dict(zip(flat.output_names, sample.outputs, strict=True)))
+        infos.append(sample.info)
+        results.append([(output.dtype, output.shape) for output in sample.outputs])
+    if len(infos) < 2:
+        raise InputError(
+            f"inputs: {name} rejects generated values; give `samples`, or a `range` for each input"
+        )
+
+    for spec in method.inputs:
+        assert spec.dtype and spec.shape is not None
+        captured.inputs.append(Port(name=spec.name, dtype=dtype_name(spec.dtype), shape=spec.shape))
+        if spec.image:
+            index.images[spec.name] = spec.image.color
+    for output, seen in zip(flat.output_names, zip(*results, strict=True), strict=True):
+        sizes = zip(*(shape for _, shape in seen), strict=False)
+        shape: list[Dimension] = [each[0] if len(set(each)) == 1 else None for each in sizes]
+        captured.outputs.append(Port(name=output, dtype=dtype_name(seen[0][0]), shape=shape))
+    index.methods.append(captured)
+    index.warnings += method.warnings + sampler.warnings
+
+
+def _state(program: torch.export.ExportedProgram) -> list[Tensor]:
+    values = {**program.constants, **program.state_dict}
+    return [
+        Tensor(
+            name=module_path(name) or name, dtype=dtype_name(values[name].dtype), shape=[*values[name].shape]
+        )
+        for name in program.graph_signature.buffers_to_mutate.values()
+    ]
+
+
+def _check_state_is_private(methods: list[CapturedMethod]) -> None:
+    names = [state.name for method in methods for state in method.state]
+    if shared := sorted({name for name in names if names.count(name) > 1}):
+        raise RefusedError(f"several methods write {', '.join(shared)}, but each method has state of its own")
+
+
+def _save_files(model: SourceModel, labels: list[str], out: CaptureFolder) -> None:
+    out.assets.mkdir()
+    for file in model.assets:
+        shutil.copyfile(file, out.assets / file.name)
+    if labels:
+        (out.assets / "labels.txt").write_text("".join(f"{label}\n" for label in labels), encoding="utf-8")
+    if model.package:
+        shutil.copytree(model.package, out.package, copy_function=shutil.copyfile)
+    if model.script:
+        shutil.copyfile(model.script, out.script)
