@@ -96,6 +96,8 @@ def _function(function: FunctionDescription) -> None:
     cost = f"{amount_text(function.flops, 'FLOP')}, {peak} of activations at the peak"
     cost += ", at the default shapes" if any(each.default_shape for each in function.inputs) else ""
     _section("cost", [f"at least {cost}" if function.costs_are_lower_bounds else cost])
+    share, count = function.neural_engine_share, function.hand_overs
+    _section("Neural Engine", [f"about {share:.0%} of the work can run there; hand-overs: {count}"])
     rows = [
         (
             each.name,

@@ -16,7 +16,7 @@ from packhouse_shared.readers.mil.report.fingerprint import program_digest, weig
 # How a model is wrapped, and what only repeats another key.
 _IGNORED = {
     "container", "specification_version", "build_info", "warnings", "heaviest_layers", "source_interface",
-    "delegation.portable",
+    "delegation.portable", "device_rules",
 }  # fmt: skip
 _TENSOR_LISTS = ("inputs", "outputs", "states")
 

@@ -88,7 +88,7 @@ def _flexible(
     feature: Feature, default: list[int], enumerated: list[list[int]], ranges: list[list[int]]
 ) -> Feature:
     if enumerated:
-        feature.enumerated_shapes = [list(shape) for shape in sorted(set(map(tuple, enumerated)))]
+        feature.enumerated_shapes = enumerated
         columns = [sorted(set(sizes)) for sizes in zip(*enumerated, strict=False)]
         feature.shape = [sizes[0] if len(sizes) == 1 else sizes for sizes in columns]
     elif ranges:

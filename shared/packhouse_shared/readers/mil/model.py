@@ -17,7 +17,7 @@ class Feature:
     dtype: str
     shape: list[Dimension]
     default_shape: list[int] | None = None
-    # Where given, only these whole shapes are allowed, and not every mix of the sizes in `shape`.
+    # Where given, only these whole shapes are allowed. Those of several inputs go together by index.
     enumerated_shapes: list[list[int]] = field(default_factory=list)
     # The colour space of an image: RGB, BGR, GRAYSCALE or GRAYSCALE_FLOAT16.
     image: str | None = None
@@ -30,6 +30,19 @@ class Signature:
     inputs: list[Feature]
     outputs: list[Feature]
     states: list[Feature]
+
+    def __post_init__(self) -> None:
+        """Apple's compiler reorders the combinations of shapes, so they are kept sorted."""
+        listed = sorted(self.listed_inputs, key=lambda feature: feature.name)
+        if len({len(each.enumerated_shapes) for each in listed}) == 1:
+            choices = sorted(set(zip(*(map(tuple, each.enumerated_shapes) for each in listed), strict=True)))
+            for feature, shapes in zip(listed, zip(*choices, strict=True), strict=True):
+                feature.enumerated_shapes = list(map(list, shapes))
+
+    @property
+    def listed_inputs(self) -> list[Feature]:
+        """Those with a choice of shapes."""
+        return [each for each in self.inputs if len(set(map(tuple, each.enumerated_shapes))) > 1]
 
 
 @dataclass(slots=True)

@@ -8,13 +8,15 @@ from pydantic import BaseModel
 
 from packhouse_shared.interface import INTERFACE_KEY, Interface
 from packhouse_shared.readers.description import DescribedTensor, Description
+from packhouse_shared.readers.mil import rules
 from packhouse_shared.readers.mil.containers import OlderModel
 from packhouse_shared.readers.mil.features import ModelDescription
 from packhouse_shared.readers.mil.model import Feature, Function, Model, Signature
 from packhouse_shared.readers.mil.program import Operation, long_name
-from packhouse_shared.readers.mil.report import costs, neural_engine, older
+from packhouse_shared.readers.mil.report import costs, older
 from packhouse_shared.readers.mil.report.constants import Constants
 from packhouse_shared.readers.mil.report.fp16 import Fp16Hazards
+from packhouse_shared.readers.mil.report.neural_engine import Placement
 from packhouse_shared.readers.mil.report.sizes import Sizes
 from packhouse_shared.readers.stored_interface import parse_interface
 
@@ -48,6 +50,9 @@ class FunctionDescription(BaseModel):
     peak_activation_bytes: int
     # A loop's body is counted once, and a size that only a run decides as 1.
     costs_are_lower_bounds: bool
+    # Estimates: the share of the FLOPs that can run there, and how often data enters or leaves it.
+    neural_engine_share: float
+    hand_overs: int
     heaviest_layers: list[Layer]
 
 
@@ -67,6 +72,7 @@ class CoreMLDescription(Description):
     default_function: str | None = None
     functions: dict[str, FunctionDescription] = {}
     class_count: int | None = None
+    device_rules: list[rules.Finding] = []
     about: dict[str, str] = {}
     metadata: dict[str, str] = {}
     build_info: dict[str, str] = {}
@@ -85,6 +91,8 @@ def describe_coreml(model: Model | OlderModel) -> CoreMLDescription:
         else:
             absent.add(blob.file.removeprefix("@model_path/"))
     warnings = [f"{file} is absent, so the model can't be run" for file in sorted(absent)]
+    findings = rules.check(model)
+    warnings += map(str, findings)
     functions = {
         name: _function(each, warnings, len(model.functions) > 1) for name, each in model.functions.items()
     }
@@ -113,6 +121,7 @@ def describe_coreml(model: Model | OlderModel) -> CoreMLDescription:
         default_function=model.default_function,
         functions=functions,
         class_count=None if labels is None else len(labels),
+        device_rules=findings,
         about=model.about,
         metadata={key: value for key, value in sorted(model.metadata.items()) if key != INTERFACE_KEY},
         build_info=model.build_info,
@@ -141,13 +150,11 @@ def _function(function: Function, warnings: list[str], one_of_several: bool) -> 
     constants = Constants(function.block)
     sizes = Sizes(function, constants)
     work = {op: costs.flops(op, sizes, constants) for op in function.block.walk() if not op.is_constant}
-    found = _grouped("fp16", Fp16Hazards(sizes, constants).find(function.block))
-    found += _grouped("Neural Engine", neural_engine.fallbacks(function, constants))
-    if ranged := neural_engine.ranged_inputs(function):
-        found.append(
-            f"Neural Engine (estimate): {', '.join(ranged)} may take a range of shapes, and all but "
-            "the default are likely to run on the CPU or GPU; enumerated shapes avoid that"
-        )
+    placement = Placement(function, constants, sizes)
+    staying = sum(flops for op, flops in work.items() if op not in placement.elsewhere)
+    found = _grouped("fp16", Fp16Hazards(function.block, sizes, constants).find())
+    found += _grouped("Neural Engine", placement.findings())
+    found += [f"Neural Engine (estimate): {remark}" for remark in placement.remarks()]
     warnings += [f"{function.name}: {each}" if one_of_several else each for each in found]
     return FunctionDescription(
         inputs=_tensors(function.inputs),
@@ -158,6 +165,8 @@ def _function(function: Function, warnings: list[str], one_of_several: bool) -> 
         costs_are_lower_bounds=any(
             op.type == "while_loop" or not all(map(sizes.is_known, op.outputs)) for op in work
         ),
+        neural_engine_share=round(staying / max(1, sum(work.values())), 4),
+        hand_overs=placement.hand_overs(),
         heaviest_layers=[
             Layer(
                 name=op.outputs[0].name,

@@ -31,23 +31,23 @@ _FLOORS = {"add": ("x", "y"), "maximum": ("x", "y"), "clip": ("alpha",), "thresh
 
 
 class Fp16Hazards:
-    def __init__(self, sizes: Sizes, constants: Constants) -> None:
+    def __init__(self, block: Block, sizes: Sizes, constants: Constants) -> None:
         self._sizes = sizes
         self._constants = constants
         self._bounds: dict[Operand, Bounds] = {}
-
-    def find(self, block: Block) -> Iterator[tuple[str, Operation]]:
-        for operation in block.walk():
-            if operation.is_constant or not operation.outputs:
-                continue
+        self._operations = [each for each in block.walk() if each.outputs and not each.is_constant]
+        for operation in self._operations:
             low, high = self._result_bounds(operation)
             self._bounds.update(dict.fromkeys(operation.outputs, (low, high) if low <= high else _UNBOUNDED))
+
+    def find(self) -> Iterator[tuple[str, Operation]]:
+        for operation in self._operations:
             result = operation.outputs[0].type
             if isinstance(result, TensorType) and result.dtype == "fp16":
                 for problem in filter(None, (self._overflow(operation), self._underflow(operation))):
                     yield problem, operation
 
-    def _of(self, operation: Operation, name: str) -> Bounds:
+    def bounds(self, operation: Operation, name: str) -> Bounds:
         for operand in operation.inputs.get(name, [])[:1]:
             if operand not in self._bounds:
                 values = [
@@ -62,12 +62,14 @@ class Fp16Hazards:
         return next((makers[each] for each in operation.inputs.get(name, []) if each in makers), None)
 
     def _result_bounds(self, operation: Operation) -> Bounds:
-        (low, high), (other_low, other_high) = self._of(operation, "x"), self._of(operation, "y")
+        (low, high), (other_low, other_high) = self.bounds(operation, "x"), self.bounds(operation, "y")
         match operation.type:
             case kind if kind in _KEEP_BOUNDS:
                 return low, high
             case "clip":
-                return max(low, self._of(operation, "alpha")[0]), min(high, self._of(operation, "beta")[1])
+                return max(low, self.bounds(operation, "alpha")[0]), min(
+                    high, self.bounds(operation, "beta")[1]
+                )
             case "minimum":
                 return min(low, other_low), min(high, other_high)
             case "maximum":
@@ -76,6 +78,8 @@ class Fp16Hazards:
                 return low + other_low, high + other_high
             case "sub":
                 peak = self._maker(operation, "y")
+                # A maximum is clipped to keep infinities out.
+                peak = self._maker(peak, "x") if peak and peak.type == "clip" else peak
                 if peak and peak.type == "reduce_max" and peak.inputs.get("x") == operation.inputs.get("x"):
                     return -math.inf, 0.0
                 return low - other_high, high - other_low
@@ -87,7 +91,7 @@ class Fp16Hazards:
         return _FIXED_BOUNDS.get(operation.type, _UNBOUNDED)
 
     def _overflow(self, operation: Operation) -> str | None:
-        low, high = self._of(operation, "x")
+        low, high = self.bounds(operation, "x")
         size = max(-low, high)
         kind = operation.type
         if kind in ("exp", "exp2", "sinh", "cosh"):
