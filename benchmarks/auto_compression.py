@@ -21,8 +21,9 @@ from PIL import Image
 
 import packhouse_workers.formats.coreml.quick_import  # noqa: F401
 from packhouse_shared.config import BuildConfig
+from packhouse_shared.formats import FORMATS
 from packhouse_shared.hashing import size_of
-from packhouse_workers.formats import FORMATS
+from packhouse_workers.diagnosis.remedies import Remedy
 from packhouse_workers.ir.folder import CaptureFolder, CaptureIndex
 from packhouse_workers.sources import hub
 from packhouse_workers.stages.capture import capture
@@ -55,7 +56,9 @@ def attempt(config: BuildConfig, folder: CaptureFolder, second: bool) -> tuple[b
     (target,) = config.targets
     with tempfile.TemporaryDirectory() as out:
         path = Path(out, "Model" + FORMATS[target.format].suffix)
-        converted = convert(config.to_json(), target.name, str(folder.path), str(path), second)
+        converted = convert(
+            config.to_json(), target.name, str(folder.path), str(path), list(Remedy) if second else []
+        )
         measured = Measured(**verify(str(path), target.format, str(folder.path), calibrated=True))
         size, found = size_of(path), measured.verification
     passed = all(

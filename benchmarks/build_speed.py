@@ -18,7 +18,7 @@ from typing import Any
 
 import psutil
 
-from packhouse_shared.config import BuildConfig
+import packhouse
 from packhouse_shared.settings.worker import WorkerSettings
 from packhouse_workers import pipeline
 from packhouse_workers.sandbox import Children
@@ -75,10 +75,9 @@ def ours(config: dict[str, Any], work: Path) -> Run:
 
 
 def warm(config: dict[str, Any], children: Children, work: Path) -> float:
+    (work / "model.json").write_text(json.dumps(config))
     start = time.perf_counter()
-    assert pipeline.build(
-        BuildConfig.model_validate(config), work, work / "warm", pipeline.Context(children)
-    ).passed
+    assert packhouse.build(work / "model.json", work / "warm", pipeline.Context(children)).passed
     return time.perf_counter() - start
 
 

@@ -7,11 +7,12 @@ The folder's `stock.tsv`, if it has one, says which models must be refused and w
 
 import argparse
 import csv
+import json
 import sys
 import tempfile
 from pathlib import Path
 
-from packhouse_shared.config import BuildConfig
+import packhouse
 from packhouse_shared.manifest import Manifest
 from packhouse_shared.settings.worker import WorkerSettings
 from packhouse_workers import pipeline
@@ -21,9 +22,14 @@ FORMATS = ("coreml", "executorch")
 
 
 def build(script: Path, context: pipeline.Context) -> Manifest:
-    config = {"name": script.stem, "source": {"python": f"{script.name}:build"}, "targets": list(FORMATS)}
-    with tempfile.TemporaryDirectory() as out:
-        return pipeline.build(BuildConfig.model_validate(config), script.parent, Path(out), context)
+    config = {
+        "name": script.stem,
+        "source": {"python": f"{script.absolute()}:build"},
+        "targets": list(FORMATS),
+    }
+    with tempfile.TemporaryDirectory() as work:
+        Path(work, "model.json").write_text(json.dumps(config))
+        return packhouse.build(Path(work, "model.json"), Path(work, "out"), context)
 
 
 def names_its_line(manifest: Manifest, script: Path) -> bool:

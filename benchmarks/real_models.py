@@ -6,11 +6,13 @@ Words choose the models whose ids hold them.
 """
 
 import argparse
+import json
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
+import packhouse
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.manifest import Manifest, Package
 from packhouse_shared.settings.worker import WorkerSettings
@@ -104,9 +106,9 @@ def main() -> int:
             if not any(word in label for word in options.words or [""]):
                 continue
             out = (options.out or Path(work)) / f"{model.split('/')[1]}-{part}".rstrip("-")
-            manifest = pipeline.build(
-                config_for(model, with_int8, rest), Path(work), out, pipeline.Context(children)
-            )
+            file = Path(work, "model.json")
+            file.write_text(json.dumps(config_for(model, with_int8, rest).to_json()))
+            manifest = packhouse.build(file, out, pipeline.Context(children))
             cells = {
                 f"{name}-{scheme}": cell(manifest, f"{name}-{scheme}") for name in FORMATS for scheme in GATES
             }

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from packhouse_shared.config import BuildConfig
+from packhouse_shared.details import Details
 from packhouse_shared.errors import Cause, PackhouseError
 from packhouse_shared.interface import Method
 
@@ -119,8 +120,7 @@ class Package(BaseModel):
     backends: list[str] = []
     operator_list: str | None = None
     contents: Contents | None = None
-    # Facts of one format, such as Core ML's `min_os`.
-    details: dict[str, Any] = {}
+    details: Details = {}
     # The hash of each file that travels with the package, by its path.
     files: dict[str, str] = {}
     warnings: list[str] = []

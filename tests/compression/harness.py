@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from packhouse_shared.config import BuildConfig
+from packhouse_shared.formats import FORMATS
 from packhouse_shared.hashing import hash_path, size_of
 from packhouse_shared.manifest import GateResult, Verification
-from packhouse_workers.formats import FORMATS
-from packhouse_workers.formats.protocol import Converted
+from packhouse_workers.diagnosis.remedies import Remedy
+from packhouse_workers.ir.converted import Converted
 from packhouse_workers.ir.folder import CaptureFolder, CaptureIndex
 from packhouse_workers.stages import capture as capturing
 from packhouse_workers.stages import convert as converting
@@ -60,7 +61,9 @@ class Captured:
         path = self.folder.path.parent / f"out{next(self._numbers)}" / f"M{FORMATS[format].suffix}"
         path.parent.mkdir()
         converted = Converted(
-            **converting.convert(config.to_json(), target.name, capture, str(path), diagnose)
+            **converting.convert(
+                config.to_json(), target.name, capture, str(path), list(Remedy) if diagnose else []
+            )
         )
         measured = Measured(**verifying.verify(str(path), format, capture, converted.calibrated))
         assert not measured.error, measured.error

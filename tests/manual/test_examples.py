@@ -2,6 +2,7 @@
 
 import pytest
 
+import packhouse
 from packhouse_shared.config import load_config
 from packhouse_workers import pipeline
 from tests.manual.reading import ROOT
@@ -16,7 +17,7 @@ REPAIRS = {"vocoder.yaml": {"real-fourier"}}
 @pytest.mark.parametrize("name", CONFIGS)
 def test_an_example_passes(name, warm_children, tmp_path):
     loaded = load_config(CONFIGS[name])
-    manifest = pipeline.build(loaded.config, loaded.root, tmp_path, pipeline.Context(warm_children))
+    manifest = packhouse.build(loaded, tmp_path, pipeline.Context(warm_children))
     assert manifest.passed, manifest.failures
     for package in manifest.packages:
         assert REPAIRS.get(name, set()) <= {repair.name for repair in package.repairs}

@@ -5,22 +5,25 @@ import io
 import tempfile
 import zlib
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 
 import torch
 from torch.utils import _pytree as pytree
 
 from packhouse_shared.config import BuildConfig
+from packhouse_shared.formats import FORMATS
 from packhouse_shared.interface import Port, Range
 from packhouse_shared.manifest import CapturedMethod
 from packhouse_workers.capture.routes import export, flexible_spans
-from packhouse_workers.formats import FORMATS, load_runtime
-from packhouse_workers.formats.protocol import Conversion, Converted
+from packhouse_workers.diagnosis.remedies import Remedy
+from packhouse_workers.formats import load_runtime
+from packhouse_workers.formats.backend import Conversion
+from packhouse_workers.ir.converted import Converted
 from packhouse_workers.ir.folder import CaptureFolder, CaptureIndex, SampleInfo
 from packhouse_workers.ir.places import Places
 from packhouse_workers.ir.saved import SavedSample
 from packhouse_workers.ir.tensors import dtype_name
+from packhouse_workers.stages.convert import drive
 from packhouse_workers.verify.measure import measure
 
 CORE_ML = {"format": "coreml", "precision": "fp32"}
@@ -164,8 +167,8 @@ def build(capture, target, *, skip=(), diagnose=False):
     config, kind = BuildConfig.model_validate(document), FORMATS[target["format"]]
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         path = Path(folder) / f"m{kind.suffix}"
-        job = Conversion(config, config.targets[0], capture, path, diagnose)
-        converted = import_module(kind.converter).convert(job)
+        job = Conversion(config, config.targets[0], capture, path, frozenset(Remedy if diagnose else ()))
+        converted = drive(job)
         runtime = load_runtime(path, kind.name)
         (method,) = runtime.interface.methods
         return Built(converted, measure(runtime, method, capture.samples(method)).outputs)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+import packhouse
 from packhouse_shared.config import load_config
 from packhouse_shared.manifest import Manifest
 from packhouse_shared.settings.worker import WorkerSettings
@@ -63,7 +64,7 @@ class Builder:
         self.builds += 1
         out = self.folder / f"out{self.builds}"
         context = pipeline.Context(self.children, events.append, print, cache=cache)
-        return Built(pipeline.build(loaded.config, loaded.root, out, context), out, events)
+        return Built(packhouse.build(loaded, out, context), out, events)
 
 
 @pytest.fixture(scope="session")

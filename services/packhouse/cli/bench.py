@@ -117,7 +117,7 @@ def bench(
 
 def _time_packages(paths: list[Path], inputs: Path | None, options: "BenchmarkConfig") -> "Run":
     extras.require("worker", "bench")
-    from packhouse.cli import local
+    from packhouse import local
     from packhouse_shared.bench.results import Run
     from packhouse_shared.config.samples import array_shapes
     from packhouse_shared.settings.worker import WorkerSettings

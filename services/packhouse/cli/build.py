@@ -1,5 +1,6 @@
 """`packhouse build`: a config in, verified packages out."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -21,13 +22,12 @@ def build(
     loaded = load_config(config)
     require_folder(out)
     extras.require("worker", "build")
-    from packhouse.cli import local
+    from packhouse import local
     from packhouse.cli.build_display import print_summary
     from packhouse.cli.progress import Progress
-    from packhouse.web.report import write_report
 
-    with Progress() as progress, local.builder(cache, progress.log if verbose else None) as build_one:
-        manifest = build_one(loaded, out, progress.show)
-    write_report(out)
+    with Progress() as progress, local.session(cache) as context:
+        context = replace(context, report=progress.show, log=progress.log if verbose else context.log)
+        manifest = local.build(loaded, out, context)
     print_summary(manifest, out)
     raise typer.Exit(int(not manifest.passed))

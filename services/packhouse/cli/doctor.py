@@ -35,7 +35,7 @@ def _worker() -> dict[str, str]:
     import threading
     from pathlib import Path
 
-    from packhouse.cli import local
+    from packhouse import local
     from packhouse_shared.settings.worker import WorkerSettings
     from packhouse_shared.units import size_text
     from packhouse_workers.pipeline import tool_versions

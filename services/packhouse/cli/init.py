@@ -116,7 +116,7 @@ def _input(text: str) -> tuple[str, dict[str, Any]]:
 
 
 def _settled(loaded: "LoadedConfig") -> dict[str, Any]:
-    from packhouse.cli import local
+    from packhouse import local
     from packhouse.cli.progress import Progress
     from packhouse_workers.pipeline import Context
     from packhouse_workers.pipeline.capturing import find_inputs

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -99,10 +100,15 @@ def _check(release: "LoadedRelease", server: str | None, publish: bool) -> "Outc
             "with no server, models are built here. Give --server or set PACKHOUSE_SERVER, "
             f"or else run: {extras.install_line('worker')}"
         )
-    from packhouse.cli import local
+    from packhouse import local
 
-    with _progress() as report, local.builder() as build:
-        return check_locally(release, lambda each, out: build(each, out, partial(report, each.config.name)))
+    with _progress() as report, local.session() as context:
+        return check_locally(
+            release,
+            lambda each, out: local.build(
+                each, out, replace(context, report=partial(report, each.config.name))
+            ),
+        )
 
 
 @contextmanager

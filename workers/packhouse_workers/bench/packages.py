@@ -14,8 +14,9 @@ from packhouse_shared.bench.builds import PackageWork, for_each_unit, runtime_ne
 from packhouse_shared.bench.results import ComputeUnits, PackageResult
 from packhouse_shared.errors import InputError, RefusedError
 from packhouse_shared.hashing import hash_path
+from packhouse_shared.readers.describe import package_format
 from packhouse_shared.readers.pte import describe_pte
-from packhouse_workers.formats import FORMATS, format_of
+from packhouse_workers.formats import runtime_module
 from packhouse_workers.sandbox import Children, Errand
 
 _CHILD = "packhouse_workers.bench.package_timing"
@@ -43,7 +44,7 @@ def available_runtimes() -> list[str]:
 
 
 def work_for_file(path: Path, units: list[ComputeUnits]) -> list[PackageWork]:
-    name = format_of(path).name
+    name = package_format(path)
     backends = list(describe_pte(path).backends) if name == "executorch" else []
     work = PackageWork(
         path=str(path), format=name, sha256=hash_path(path), runtime=runtime_needed(name, backends)
@@ -71,7 +72,7 @@ def time_package(
                 {"work": work.model_dump(mode="json"), **arguments},
                 write=Path(scratch),
                 read=list(filter(None, paths.values())),
-                preload=[_CHILD, FORMATS[work.format].runner],
+                preload=[_CHILD, runtime_module(work.format)],
             )
             return children.run(
                 errand, on_progress=lambda _: None, on_log=lambda _: None, cancel=threading.Event()

@@ -17,8 +17,9 @@ from packhouse_workers.compression.rounding import RoundingCorrection
 from packhouse_workers.compression.storage import Storage
 from packhouse_workers.compression.stored import Stored
 from packhouse_workers.compression.weights import GraphWeight, Weight, find_weights
-from packhouse_workers.formats.protocol import Conversion, Converted
+from packhouse_workers.ir.converted import Converted
 from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.saved import SavedCapture
 from packhouse_workers.sandbox import progress
 
 AnyWeight = TypeVar("AnyWeight", bound=Weight)
@@ -31,6 +32,15 @@ class Compressed:
     stored: Stored
 
 
+@dataclass(frozen=True)
+class CompressedMethod:
+    """Biases and activations are edited in the graph; the weights there stay exact."""
+
+    graph: Graph
+    method: Method
+    weights: list[Compressed]
+
+
 def requested_schemes(target: Target, weights: Sequence[AnyWeight]) -> dict[AnyWeight, Scheme]:
     """What the target asks for each weight, before a format fits it."""
     own, usual = (
@@ -41,12 +51,11 @@ def requested_schemes(target: Target, weights: Sequence[AnyWeight]) -> dict[AnyW
 
 
 def assign_schemes(
-    job: Conversion, weights: Sequence[Weight], storage: Storage, converted: Converted
+    target: Target, weights: Sequence[Weight], storage: Storage, converted: Converted
 ) -> dict[Weight, Scheme]:
     """The scheme of each weight that is compressed. The manifest gets the count of layers by scheme."""
-    if not job.is_part:
-        check_overrides(job.target.overrides, [weight.name for weight in weights])
-    requested = requested_schemes(job.target, weights)
+    check_overrides(target.overrides, [weight.name for weight in weights])
+    requested = requested_schemes(target, weights)
     schemes = {weight: storage.fitted(weight, scheme) for weight, scheme in requested.items()}
     layers = Counter({weight.name: str(scheme) for weight, scheme in schemes.items()}.values())
     converted.details["layers"] = dict(sorted(layers.items()))
@@ -55,14 +64,17 @@ def assign_schemes(
     return {weight: scheme for weight, scheme in schemes.items() if scheme != Scheme()}
 
 
-def compress_graphs(
-    job: Conversion, prepared: Sequence[tuple[Graph, Method]], storage: Storage, converted: Converted
-) -> list[list[Compressed]]:
-    """By method. Biases and activations are edited in the graphs; the weights there stay exact."""
-    if job.target.schemes == {Scheme()} and not job.target.correct_bias:
-        return [[] for _ in prepared]
+def compress(
+    prepared: Sequence[tuple[Graph, Method]],
+    target: Target,
+    storage: Storage,
+    capture: SavedCapture,
+    converted: Converted,
+) -> list[CompressedMethod]:
+    if target.schemes == {Scheme()} and not target.correct_bias:
+        return [CompressedMethod(graph, method, []) for graph, method in prepared]
     found = [find_weights(graph) for graph, _ in prepared]
-    schemes = assign_schemes(job, [weight for each in found for weight in each], storage, converted)
+    schemes = assign_schemes(target, [weight for each in found for weight in each], storage, converted)
     results = []
     for (graph, method), weights in zip(prepared, found, strict=True):
         progress(message=f"compressing {method.name}")
@@ -71,22 +83,24 @@ def compress_graphs(
             for each in weights
             if each in schemes
         ]
-        results.append(_calibrate(job, graph, method, chosen, storage, converted))
+        calibrated = _calibrate(graph, method, chosen, target, storage, capture, converted)
+        results.append(CompressedMethod(graph, method, calibrated))
     converted.details["weights"] = outstanding_weights(
-        (each.weight, each.scheme, each.stored) for chosen in results for each in chosen
+        (each.weight, each.scheme, each.stored) for result in results for each in result.weights
     )
     return results
 
 
 def _calibrate(
-    job: Conversion,
     graph: Graph,
     method: Method,
     chosen: list[Compressed],
+    target: Target,
     storage: Storage,
+    capture: SavedCapture,
     converted: Converted,
 ) -> list[Compressed]:
-    target, weights = job.target, [each.weight for each in chosen]
+    weights = [each.weight for each in chosen]
     static = [
         layer
         for each in chosen
@@ -95,23 +109,24 @@ def _calibrate(
     ]
     if not static and not (chosen and (target.correct_bias or target.correct_rounding)):
         return chosen
-    note_calibration(job, method, converted)
-    calibration = Calibration(graph, method, job.capture.samples(method, calibration_only=True))
+    note_calibration(capture, method, converted)
+    calibration = Calibration(graph, method, capture.samples(method, calibration_only=True))
     # All learn from the exact model, so the biases change last.
     biases = BiasCorrection(calibration, weights if target.correct_bias else [])
     if target.correct_rounding:
         rounding = RoundingCorrection(calibration, weights, biases)
         chosen = [replace(each, stored=rounding.correct(each.weight, each.stored)) for each in chosen]
     quantize_activations(calibration, static)
-    for each in chosen if target.correct_bias else ():
-        biases.correct(each.weight, each.stored.expanded())
+    if target.correct_bias:
+        for each in chosen:
+            biases.correct(each.weight, each.stored.expanded())
     return chosen
 
 
-def note_calibration(job: Conversion, method: Method, converted: Converted) -> None:
+def note_calibration(capture: SavedCapture, method: Method, converted: Converted) -> None:
     """For whatever learns from the method's samples, so that they are left out of verification."""
     converted.calibrated = True
-    if not any(info.real and info.calibration for info in job.capture.index.samples[method.name]):
+    if not any(info.real and info.calibration for info in capture.index.samples[method.name]):
         converted.warnings.append(
             f"{method.name} was calibrated on generated inputs only, and may do worse on real ones; "
             "give `samples`"

@@ -6,8 +6,16 @@ A few channels of a transformer's activations can be a hundred times the rest, w
 import torch
 from torch.fx import Node
 
+from packhouse_shared.config import Target
+from packhouse_shared.interface import Method
+from packhouse_workers.compression.apply import note_calibration, requested_schemes
 from packhouse_workers.compression.calibration import Calibration
+from packhouse_workers.compression.storage import Storage
+from packhouse_workers.compression.weights import find_weights
 from packhouse_workers.ir.annotations import WEIGHT_NAME
+from packhouse_workers.ir.converted import Converted
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.saved import SavedCapture
 from packhouse_workers.repairs.ledger import Ledger
 
 aten = torch.ops.aten
@@ -15,7 +23,24 @@ aten = torch.ops.aten
 _UNEVEN = 4
 
 
-def balance_activations(calibration: Calibration, layers: list[Node], ledger: Ledger) -> bool:
+def balance(
+    graph: Graph,
+    method: Method,
+    target: Target,
+    storage: Storage,
+    capture: SavedCapture,
+    ledger: Ledger,
+    converted: Converted,
+) -> None:
+    schemes = requested_schemes(target, find_weights(graph))
+    layers = [layer for weight, scheme in schemes.items() for layer in storage.integer_layers(weight, scheme)]
+    if layers and ledger.allows("balance-activations"):
+        calibration = Calibration(graph, method, capture.samples(method, calibration_only=True))
+        if _balance_layers(calibration, layers, ledger):
+            note_calibration(capture, method, converted)
+
+
+def _balance_layers(calibration: Calibration, layers: list[Node], ledger: Ledger) -> bool:
     """Says whether any layer changed."""
     graph, changed = calibration.graph, False
     peaks: dict[Node, torch.Tensor] = {}

@@ -12,16 +12,16 @@ from pathlib import Path
 import torch
 from pydantic import TypeAdapter
 
+from packhouse_shared.config import Gates
 from packhouse_shared.errors import Cause, RefusedError
 from packhouse_shared.interface import Method
 from packhouse_shared.manifest import OutputComparison
 from packhouse_workers.diagnosis.calls import Call, record, side_by_side
-from packhouse_workers.formats.protocol import Conversion
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.interpreter import Interpreter
 from packhouse_workers.ir.nodes import signature, tensors_of
 from packhouse_workers.ir.places import node_cause, summary
-from packhouse_workers.ir.saved import SavedSample
+from packhouse_workers.ir.saved import SavedCapture, SavedSample
 from packhouse_workers.repairs.boundary import Boundary, fit
 from packhouse_workers.repairs.ledger import Ledger
 from packhouse_workers.repairs.legalize import Dialect, legalize
@@ -80,7 +80,8 @@ def in_pytorch(graph: Graph, method: Method, folder: Path) -> Runtime:
 class Diagnosis:
     """Of one repaired method."""
 
-    job: Conversion
+    capture: SavedCapture
+    gates: Gates
     graph: Graph
     method: Method
     dialect: Dialect
@@ -88,13 +89,14 @@ class Diagnosis:
     ledger: Ledger
 
     def __post_init__(self) -> None:
-        self.samples = self.job.capture.samples(self.method, calibration_only=True)[:_MOST_SAMPLES]
+        self.samples = self.capture.samples(self.method, calibration_only=True)[:_MOST_SAMPLES]
         self._trials = 0
 
     def passes(self, load: Load) -> bool:
         outcome = trial(load, self.graph, self.method, self.samples)
-        gates = self.job.config.gates_for(self.job.target)
-        return not isinstance(outcome, str) and all(gate.passed for gate in accuracy_gates(outcome, gates))
+        return not isinstance(outcome, str) and all(
+            gate.passed for gate in accuracy_gates(outcome, self.gates)
+        )
 
     def mend(self, load: Load, avoid: Callable[[list[Call]], list[Call]] = list) -> None:
         """`avoid` may mend calls in its own way, and gives those it didn't."""
@@ -140,7 +142,7 @@ class Diagnosis:
         if self.passes(in_pytorch):
             return
         inputs = list(self.samples[0].inputs.values())
-        calls = record(Graph(self.job.capture.program(self.method)), self.method, inputs, lambda node: True)
+        calls = record(Graph(self.capture.program(self.method)), self.method, inputs, lambda node: True)
         found = self.faults(in_pytorch, calls)
         hint = "write this step with simpler operators"
         causes = [

@@ -1,61 +1,38 @@
-"""The package formats. Each is a folder with `convert.py` and `run.py`, as `protocol.py` describes."""
+"""The package formats. Each folder's `backend.py` writes a package, and its `run.py` loads one.
 
-from dataclasses import dataclass
+They are apart, and imported only when asked for, so that verification never has a converter at hand.
+"""
+
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-from packhouse_shared.readers.describe import package_format
+from typing import TYPE_CHECKING, Protocol, cast
 
 if TYPE_CHECKING:
+    from packhouse_shared.config import Target
+    from packhouse_workers.formats.backend import AnyBackend
+    from packhouse_workers.ir.folder import CaptureIndex
     from packhouse_workers.verify.runtime import Runtime
 
 
-@dataclass(frozen=True)
-class Format:
-    name: str
-    suffix: str
-    # Whether its converter can act on `Conversion.diagnose`.
-    diagnoses: bool = False
-    # Whether its converter has a DIALECT and a BOUNDARY, to which graphs are repaired.
-    repairs_graphs: bool = False
-    # Modules that a warm parent imports ahead of the converter.
-    first: tuple[str, ...] = ()
-
-    @property
-    def converter(self) -> str:
-        return f"{__name__}.{self.name}.convert"
-
-    @property
-    def converter_imports(self) -> list[str]:
-        return [*self.first, self.converter]
-
-    @property
-    def runner(self) -> str:
-        return f"{__name__}.{self.name}.run"
+class _BackendModule(Protocol):
+    def choose(self, target: "Target", index: "CaptureIndex") -> "type[AnyBackend]": ...
 
 
-FORMATS = {
-    each.name: each
-    for each in (
-        Format(
-            "coreml",
-            ".mlpackage",
-            diagnoses=True,
-            repairs_graphs=True,
-            first=(f"{__name__}.coreml.quick_import",),
-        ),
-        Format("executorch", ".pte", diagnoses=True, repairs_graphs=True),
-        Format("lite", ".ptl", diagnoses=True),
-    )
-}
+class _RuntimeModule(Protocol):
+    def load(self, path: Path) -> "Runtime": ...
 
 
-def format_of(path: Path) -> Format:
-    """By content, as files get renamed."""
-    return FORMATS[package_format(path)]
+def backend_module(format_name: str) -> str:
+    return f"{__name__}.{format_name}.backend"
+
+
+def runtime_module(format_name: str) -> str:
+    return f"{__name__}.{format_name}.run"
+
+
+def backend_for(target: "Target", index: "CaptureIndex") -> "type[AnyBackend]":
+    return cast(_BackendModule, import_module(backend_module(target.format))).choose(target, index)
 
 
 def load_runtime(path: Path, format_name: str) -> "Runtime":
-    runtime: Runtime = import_module(FORMATS[format_name].runner).load(path)
-    return runtime
+    return cast(_RuntimeModule, import_module(runtime_module(format_name))).load(path)

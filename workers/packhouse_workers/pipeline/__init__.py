@@ -3,7 +3,7 @@
 from packhouse_workers.pipeline.cache import StageCache, tool_versions
 from packhouse_workers.pipeline.capturing import capture
 from packhouse_workers.pipeline.context import PRELOAD, Context
-from packhouse_workers.pipeline.local import build
+from packhouse_workers.pipeline.local import run
 from packhouse_workers.pipeline.packaging import package
 
-__all__ = ["PRELOAD", "Context", "StageCache", "build", "capture", "package", "tool_versions"]
+__all__ = ["PRELOAD", "Context", "StageCache", "capture", "package", "run", "tool_versions"]

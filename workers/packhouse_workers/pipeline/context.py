@@ -9,7 +9,8 @@ from typing import Any
 
 from packhouse_shared.errors import PackhouseError
 from packhouse_shared.events import Event
-from packhouse_workers.formats import FORMATS
+from packhouse_shared.formats import FORMATS
+from packhouse_workers.formats import backend_module, runtime_module
 from packhouse_workers.pipeline.cache import StageCache
 from packhouse_workers.sandbox import Children, Errand
 
@@ -23,12 +24,12 @@ VERIFY = "packhouse_workers.stages.verify"
 # What a long-lived worker imports once, so that no job pays for it.
 PRELOAD = (
     CAPTURE, *EXPORT, HUGGING_FACE, CONVERT, VERIFY,
-    *(module for each in FORMATS.values() for module in (*each.converter_imports, each.runner)),
+    *(module for name in FORMATS for module in (backend_module(name), runtime_module(name))),
 )  # fmt: skip
 
 
 def converter_imports(format_name: str) -> list[str]:
-    return [CONVERT, *EXPORT, *FORMATS[format_name].converter_imports]
+    return [CONVERT, *EXPORT, backend_module(format_name)]
 
 
 @dataclass(frozen=True)

@@ -8,45 +8,30 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from packhouse_shared import outdir
 from packhouse_shared.config import BuildConfig, Target
 from packhouse_shared.config.schemes import AUTO
 from packhouse_shared.config.targets import MANIFEST_FILE
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.events import Event
 from packhouse_shared.manifest import CaptureRecord, Failure, Manifest, TargetResult, assemble
-from packhouse_workers.formats import FORMATS
+from packhouse_workers.formats import backend_module, runtime_module
 from packhouse_workers.pipeline.capturing import Capturing
 from packhouse_workers.pipeline.context import CONVERT, VERIFY, Context
-from packhouse_workers.pipeline.packaging import CaptureNeededError, needs_converting, package
-from packhouse_workers.pipeline.variants import repairing_once
-from packhouse_workers.sandbox.workspace import workspace
+from packhouse_workers.pipeline.packaging import CaptureNeededError, package
 
 # Each holds a copy of the model in memory.
 _MOST_TARGETS_AT_ONCE = 4
 
 
-def build(config: BuildConfig, root: Path, out: Path, context: Context) -> Manifest:
-    outdir.prepare(out)
-    with workspace() as work:
-        captured, staged = work / "capture", work / "out"
-        staged.mkdir()
-        try:
-            record, results = _run_stages(
-                config, root, captured, staged, context, whole=bool(config.benchmarks)
-            )
-        except RefusedError as refusal:
-            record = None
-            results = [
-                TargetResult(failure=Failure.of(each.name, "capture", refusal)) for each in config.targets
-            ]
-        manifest = assemble(config, record, results)
-        (staged / MANIFEST_FILE).write_text(manifest.to_text(), encoding="utf-8")
-        outdir.publish(staged, out)
-        if config.benchmarks:
-            from packhouse_workers.bench.builds import benchmark_build
-
-            benchmark_build(config, manifest, out, captured, context)
+def run(config: BuildConfig, root: Path, captured: Path, staged: Path, context: Context) -> Manifest:
+    """Fills `captured` with the capture, and `staged` with the packages and their manifest."""
+    try:
+        record, results = _run_stages(config, root, captured, staged, context, whole=bool(config.benchmarks))
+    except RefusedError as refusal:
+        record = None
+        results = [TargetResult(failure=Failure.of(each.name, "capture", refusal)) for each in config.targets]
+    manifest = assemble(config, record, results)
+    (staged / MANIFEST_FILE).write_text(manifest.to_text(), encoding="utf-8")
     return manifest
 
 
@@ -69,13 +54,8 @@ def _run_stages(
 
 def _importing_meanwhile(config: BuildConfig, context: Context) -> Context:
     """Starts the converters' imports once the capture's child is running, so that they don't delay it."""
-    formats = [FORMATS[target.format] for target in config.targets]
-    waiting = [
-        CONVERT,
-        *(module for each in formats for module in each.converter_imports),
-        VERIFY,
-        *(each.runner for each in formats),
-    ]
+    formats = [target.format for target in config.targets]
+    waiting = [CONVERT, *map(backend_module, formats), VERIFY, *map(runtime_module, formats)]
 
     def report(event: Event) -> None:
         context.report(event)
@@ -93,11 +73,7 @@ def _package_all(
     # The longest first, so that the cores finish together.
     ordered = sorted(targets, key=lambda each: (each.compression != AUTO, each.format != "executorch"))
     results = {}
-    uncached = [each for each in ordered if needs_converting(config, each, captured, context)]
-    with (
-        repairing_once(uncached, captured, context.children),
-        ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_TARGETS_AT_ONCE)) as pool,
-    ):
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_TARGETS_AT_ONCE)) as pool:
         jobs = {
             each.name: pool.submit(package, config, each.name, captured, staged, context) for each in ordered
         }

@@ -14,14 +14,15 @@ from packhouse_shared.config.gates import DEFAULT_MIN_PSNR_DB
 from packhouse_shared.config.schemes import AUTO
 from packhouse_shared.config.targets import REJECTED_FOLDER
 from packhouse_shared.errors import Cause, InputError, LimitError, RefusedError
+from packhouse_shared.formats import FORMATS
 from packhouse_shared.hashing import hash_file, hash_files, hash_listing, hash_path, size_of
 from packhouse_shared.manifest import Failure, GateResult, Package, TargetResult, Verification
-from packhouse_workers.formats import FORMATS
-from packhouse_workers.formats.protocol import OPERATOR_LIST, Converted
+from packhouse_workers.diagnosis.remedies import Remedy
+from packhouse_workers.formats import runtime_module
+from packhouse_workers.ir.converted import Converted
 from packhouse_workers.ir.folder import CaptureFolder
 from packhouse_workers.pipeline.cache import Entry
 from packhouse_workers.pipeline.context import CONVERT, VERIFY, Context, Stage, converter_imports
-from packhouse_workers.pipeline.variants import shared_repair
 from packhouse_workers.sandbox import Errand
 from packhouse_workers.verify.gates import FP16_MARGIN_DB, SIZE_GATE, Measured, apply_gates
 
@@ -62,12 +63,6 @@ def package(
         return job.place(attempt, out)
 
 
-def needs_converting(config: BuildConfig, target: Target, capture_folder: Path, context: Context) -> bool:
-    """False too while the capture is only an outline, from which nothing can be converted."""
-    job = _Job(config, target, CaptureFolder(capture_folder.absolute()), Path(), context)
-    return job.capture.is_whole and not (context.cache and context.cache.peek(job.conversion_key("convert")))
-
-
 def file_stem(name: str) -> str:
     """Xcode names a Swift class after the file."""
     stem = "".join(word[0].upper() + word[1:] for word in re.findall(r"[^\W_]+", name))
@@ -93,7 +88,7 @@ class _Job:
 
     def best_attempt(self) -> _Attempt:
         first = self._verify(*self._convert("convert"))
-        if (first.accurate and not self._passes_narrowly(first)) or not FORMATS[self.target.format].diagnoses:
+        if first.accurate and not self._passes_narrowly(first):
             return first
         try:
             path, digest, converted = self._convert("repair")
@@ -126,7 +121,7 @@ class _Job:
             "target": self.target.name,
             "capture": str(self.capture.path),
             "path": str(path),
-            "diagnose": stage_name == "repair",
+            "remedies": list(Remedy) if stage_name == "repair" else [],
         }
         errand = Errand(
             f"{CONVERT}:convert",
@@ -134,7 +129,6 @@ class _Job:
             path.parent,
             [self.capture.path],
             converter_imports(kind.name),
-            shared_repair(self.target, self.capture.path),
         )
         self.stage = "convert"
         key = self.conversion_key(stage_name)
@@ -187,7 +181,7 @@ class _Job:
             },
             write=self.work / "verify",
             read=[path.parent, self.capture.index_file, self.capture.samples],
-            preload=[VERIFY, kind.runner],
+            preload=[VERIFY, runtime_module(kind.name)],
         )
         self.stage = "verify"
         key = self._key("verify", kind.name, digest, converted.calibrated)
@@ -222,6 +216,7 @@ class _Job:
             for file in sorted(folder.rglob("*"))
             if file.is_file() and not file.is_relative_to(folder / name)
         }
+        listed = FORMATS[self.target.format].operator_list
         package = Package(
             target=self.target.name,
             format=self.target.format,
@@ -235,7 +230,7 @@ class _Job:
             methods=attempt.measured.methods,
             operators=converted.operators,
             backends=converted.backends,
-            operator_list=f"{prefix}/{OPERATOR_LIST}" if OPERATOR_LIST in beside else None,
+            operator_list=f"{prefix}/{listed}" if listed in beside else None,
             contents=attempt.measured.contents,
             details=converted.details,
             files={f"{prefix}/{path}": digest for path, digest in beside.items()},

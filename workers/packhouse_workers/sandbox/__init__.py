@@ -2,7 +2,7 @@
 
 from packhouse_workers.sandbox.channel import progress
 from packhouse_workers.sandbox.children import Children
-from packhouse_workers.sandbox.errand import Errand, HeadStart
+from packhouse_workers.sandbox.errand import Errand
 from packhouse_workers.sandbox.support import SandboxSupport, sandbox_support
 
-__all__ = ["Children", "Errand", "HeadStart", "SandboxSupport", "progress", "sandbox_support"]
+__all__ = ["Children", "Errand", "SandboxSupport", "progress", "sandbox_support"]

@@ -4,19 +4,18 @@ import shutil
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from packhouse_shared.errors import CancelledError, MachineError, RefusedError
 from packhouse_workers.sandbox import folder
-from packhouse_workers.sandbox.branch import Branch
-from packhouse_workers.sandbox.errand import Errand, HeadStart, Order
+from packhouse_workers.sandbox.errand import Errand, Order
 from packhouse_workers.sandbox.limits import Limits
 from packhouse_workers.sandbox.supervision import supervise
 from packhouse_workers.sandbox.support import sandbox_support
-from packhouse_workers.sandbox.warm import Forker, WarmParent
+from packhouse_workers.sandbox.warm import WarmParent
 
 if TYPE_CHECKING:
     from packhouse_shared.settings.worker import WorkerSettings
@@ -44,7 +43,6 @@ class Children:
         self._workspace = workspace
         self._lock = threading.Lock()
         self._warm: WarmParent | None = None
-        self._branches: dict[HeadStart, Branch] = {}
         self._closed = False
         self.isolated = confine and sandbox_support().available
 
@@ -70,27 +68,6 @@ class Children:
         """Starts importing trusted modules for later errands, and returns at once."""
         self._warm_parent().request(modules)
 
-    @contextmanager
-    def ahead(self, start: HeadStart, preload: Sequence[str]) -> Iterator[None]:
-        """Has `start` done once for the errands that name it, and returns at once.
-
-        That happens outside any sandbox, so confined children each do it for themselves.
-        """
-        if self._confine or not self._fork:
-            yield
-            return
-        self._branches[start] = Branch(self._warm_parent(), start, preload)
-        try:
-            yield
-        finally:
-            self._branches.pop(start).close()
-
-    def _forker(self, errand: Errand, cancelled: Callable[[], bool]) -> Forker:
-        branch = self._branches.get(errand.head_start) if errand.head_start else None
-        if branch and branch.becomes_ready(self._settings.job_seconds, cancelled):
-            return branch
-        return self._warm_parent()
-
     def run(
         self,
         errand: Errand,
@@ -108,7 +85,7 @@ class Children:
             raise CancelledError("The work was cancelled")
         write = errand.write.resolve()
         try:
-            warm = self._forker(errand, cancelled)
+            warm = self._warm_parent()
             write.mkdir(parents=True, exist_ok=True)
             known = folder.hazards(write) if self._confine else {}
             scratch = tempfile.mkdtemp(prefix=".scratch-", dir=write)

@@ -7,14 +7,6 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class HeadStart:
-    """First steps that several errands share. The function leaves its work in memory, where they find it."""
-
-    function: str
-    arguments: tuple[str, ...]
-
-
-@dataclass(frozen=True)
 class Errand:
     function: str
     """`module:function`, called as `function(**arguments)`. Its arguments and result are JSON."""
@@ -24,8 +16,6 @@ class Errand:
     read: Sequence[Path] = ()
     preload: Sequence[str] = ()
     """Trusted modules that the warm parent imports, outside the sandbox, before it forks."""
-    head_start: HeadStart | None = None
-    """The child is forked from where this has been done, if `Children.ahead` was asked for it."""
 
 
 @dataclass(frozen=True)

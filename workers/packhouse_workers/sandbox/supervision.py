@@ -19,7 +19,7 @@ from packhouse_workers.sandbox import modes
 from packhouse_workers.sandbox.channel import Inbox, Log
 from packhouse_workers.sandbox.errand import Order
 from packhouse_workers.sandbox.limits import Limits
-from packhouse_workers.sandbox.warm import Forker
+from packhouse_workers.sandbox.warm import WarmParent
 
 _TICK_SECONDS = 0.05
 _IMPORT_SECONDS = 900
@@ -71,7 +71,7 @@ def _pump(feed: Callable[[bytes], None], fd: int) -> bool:
 
 
 def supervise(
-    warm: Forker,
+    warm: WarmParent,
     order: Order,
     limits: Limits,
     on_progress: Callable[[dict[str, Any]], None],

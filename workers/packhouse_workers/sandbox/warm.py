@@ -40,44 +40,14 @@ def _environment(home: str | None) -> dict[str, str]:
     return variables | {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
 
 
-class Forker:
+class WarmParent:
     """A process that forks children on request."""
 
-    def __init__(self, control: socket.socket) -> None:
-        self._control = control
-        self._noise: deque[str] = deque(maxlen=1000)
-        self._sending = threading.Lock()
-
-    def request(self, modules: Sequence[str], fds: Sequence[int] = ()) -> None:
-        """Asks it to import the modules and then, given an errand's or a branch's descriptors, to fork."""
-        names = json.dumps(list(modules)).encode()
-        if len(names) > REQUEST_BYTES:
-            self.request(modules[:1])
-            return self.request(modules[1:], fds)
-        # If it has died, the errand finds its lifeline closed.
-        with self._sending, suppress(OSError):
-            if fds:
-                socket.send_fds(self._control, [names.ljust(REQUEST_BYTES)], fds)
-            else:
-                self._control.sendall(names.ljust(REQUEST_BYTES))
-        return None
-
-    def noise(self) -> Iterator[str]:
-        """What imports have printed since it was last asked."""
-        with suppress(IndexError):
-            while True:
-                yield self._noise.popleft()
-
-    def close(self) -> None:
-        with self._sending:
-            self._control.close()
-
-
-class WarmParent(Forker):
     def __init__(self, *, confine: bool, fresh: bool, workspace: Path | None) -> None:
         self._home = tempfile.TemporaryDirectory(prefix="packhouse-home-", dir=workspace) if confine else None
-        control, theirs = socket.socketpair()
-        super().__init__(control)
+        self._control, theirs = socket.socketpair()
+        self._noise: deque[str] = deque(maxlen=1000)
+        self._sending = threading.Lock()
         started: Future[subprocess.Popen[bytes]] = Future()
         threading.Thread(target=self._host, args=(theirs, fresh, started), daemon=True).start()
         self._process = started.result()
@@ -105,6 +75,26 @@ class WarmParent(Forker):
             while data := os.read(process.stdout.fileno(), 65536):
                 log.feed(data)
 
+    def request(self, modules: Sequence[str], fds: Sequence[int] = ()) -> None:
+        """Asks it to import the modules and then, given an errand's descriptors, to fork."""
+        names = json.dumps(list(modules)).encode()
+        if len(names) > REQUEST_BYTES:
+            self.request(modules[:1])
+            return self.request(modules[1:], fds)
+        # If it has died, the errand finds its lifeline closed.
+        with self._sending, suppress(OSError):
+            if fds:
+                socket.send_fds(self._control, [names.ljust(REQUEST_BYTES)], fds)
+            else:
+                self._control.sendall(names.ljust(REQUEST_BYTES))
+        return None
+
+    def noise(self) -> Iterator[str]:
+        """What imports have printed since it was last asked."""
+        with suppress(IndexError):
+            while True:
+                yield self._noise.popleft()
+
     @property
     def alive(self) -> bool:
         return self._process.poll() is None and self._control.fileno() != -1
@@ -112,6 +102,7 @@ class WarmParent(Forker):
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
-        super().close()
+        with self._sending:
+            self._control.close()
         if self._home:
             self._home.cleanup()

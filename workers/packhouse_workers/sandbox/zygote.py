@@ -1,7 +1,6 @@
 """The warm parent: imports the heavy modules once, then forks a keeper and a child for each errand.
 
 It sees only module names. An errand's order goes straight to its child, so no later child inherits it.
-A branch is a fork of it that calls one function, and then forks children in the same way.
 """
 
 import ctypes
@@ -15,7 +14,6 @@ import socket
 import sys
 import traceback
 from contextlib import suppress
-from pkgutil import resolve_name
 from typing import NoReturn
 
 from packhouse_workers.sandbox import child, keeper, linux
@@ -40,14 +38,10 @@ def _preload(modules: list[str]) -> None:
     for name in missing:
         with suppress(Exception):  # the child that needs it tries again, and reports why
             importlib.import_module(name)
-    _get_ready_to_fork()
-    gc.enable()
-
-
-def _get_ready_to_fork() -> None:
     gc.freeze()  # or each child's collector would visit, and so copy, every page
     _stop_openmp()
     child.flush()
+    gc.enable()
 
 
 def _become_child(order: int, output: int, channel: int, parent: int, *, fresh: bool) -> NoReturn:
@@ -87,21 +81,6 @@ def _become_keeper(lifeline: int, order: int, output: int, channel: int, *, fres
         os._exit(1)
 
 
-def _become_branch(control: socket.socket, trunk: int) -> NoReturn:
-    try:
-        linux.die_with(trunk)
-        _keepers.clear()
-        control.sendall(b"%d\n" % os.getpid())
-        with control.makefile("rb") as lines:
-            start = json.loads(lines.readline())
-        resolve_name(start["function"])(*start["arguments"])
-        _get_ready_to_fork()
-        control.sendall(b"\n")
-        _serve(control, fresh=False)
-    finally:
-        os._exit(1)  # After a failure each errand takes those steps itself, and reports it.
-
-
 def _reap(*_: object) -> None:
     for pid in list(_keepers):
         with suppress(ChildProcessError):
@@ -118,11 +97,6 @@ def main(parent: int, *, fresh: bool) -> NoReturn:
     control = socket.socket(fileno=os.dup(0))  # also keeps CHANNEL_FD from any module's use
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGCHLD, _reap)
-    _serve(control, fresh=fresh)
-
-
-def _serve(control: socket.socket, *, fresh: bool) -> NoReturn:
-    me = os.getpid()
     while True:
         request, fds, _, _ = socket.recv_fds(control, REQUEST_BYTES, 4)
         if not request:
@@ -135,9 +109,6 @@ def _serve(control: socket.socket, *, fresh: bool) -> NoReturn:
             _preload(json.loads(request))
         if fds:
             if (pid := os.fork()) == 0:
-                if len(fds) == 1:
-                    control.close()
-                    _become_branch(socket.socket(fileno=fds[0]), me)
                 _become_keeper(*fds, fresh=fresh)
             _keepers.add(pid)
             _reap()

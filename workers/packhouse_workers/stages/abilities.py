@@ -4,18 +4,19 @@ from importlib import import_module
 
 import torch
 
-from packhouse_workers.formats import FORMATS
+from packhouse_shared.formats import FORMATS
+from packhouse_workers.formats import backend_module, runtime_module
 
 
 def report() -> dict[str, str]:
     findings = {}
-    for each in FORMATS.values():
+    for name in FORMATS:
         try:
-            for module in (*each.converter_imports, each.runner):
+            for module in (backend_module(name), runtime_module(name)):
                 import_module(module)
         except Exception as error:
-            findings[each.name] = f"no: {type(error).__name__}: {error}"
+            findings[name] = f"no: {type(error).__name__}: {error}"
         else:
-            findings[each.name] = "its converter and its runtime load"
+            findings[name] = "its converter and its runtime load"
     devices = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
     return findings | {"bench": ", ".join(name for name, present in devices.items() if present)}

@@ -27,7 +27,6 @@ from packhouse_workers.sources.dependencies import Dependencies
 from packhouse_workers.sources.load import load_source
 from packhouse_workers.sources.model import SourceModel
 from packhouse_workers.sources.reads import recording
-from packhouse_workers.stages.forecast import unsupported_on_example
 
 
 def list_inputs(config: dict[str, Any], root: str, model_folder: str | None) -> dict[str, Any]:
@@ -93,8 +92,11 @@ def _capture_method(
         except RefusedError as refusal:
             # Some formats take TorchScript as it is, with its control flow.
             if not model.script:
+                # It imports the converters, which a capture otherwise does without.
+                from packhouse_workers.stages.forecast import unsupported_on_example
+
                 known = {cause.source for cause in refusal.causes}
-                later = unsupported_on_example(flat, example, places, {each.format for each in build.targets})
+                later = unsupported_on_example(flat, example, places, build.targets)
                 refusal.causes += [cause for cause in later if cause.source not in known]
                 raise
             index.export_causes += refusal.causes

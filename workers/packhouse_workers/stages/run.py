@@ -8,13 +8,14 @@ import torch
 from packhouse_shared.config.samples import match_arrays
 from packhouse_shared.errors import InputError
 from packhouse_shared.interface import Method
-from packhouse_workers.formats import format_of, load_runtime
+from packhouse_shared.readers.describe import package_format
+from packhouse_workers.formats import load_runtime
 from packhouse_workers.ir.tensors import Tensors, dtype_name, read_arrays, write_arrays
 from packhouse_workers.verify.runtime import call, find_method
 
 
 def run(package: str, inputs: str, out: str, method_name: str | None, steps: bool) -> dict[str, Any]:
-    runtime = load_runtime(Path(package), format_of(Path(package)).name)
+    runtime = load_runtime(Path(package), package_format(Path(package)))
     method = find_method(runtime, method_name)
     arrays = read_arrays(Path(inputs))
     try:

@@ -6,7 +6,7 @@ from typing import Any
 
 from packhouse_shared.errors import InputError, RefusedError
 from packhouse_shared.manifest import Verification
-from packhouse_workers.formats import FORMATS, load_runtime
+from packhouse_workers.formats import load_runtime, runtime_module
 from packhouse_workers.ir.folder import CaptureFolder, CaptureIndex
 from packhouse_workers.ir.saved import read_sample
 from packhouse_workers.sandbox import progress
@@ -36,7 +36,7 @@ def verify(path: str, format_name: str, capture: str, calibrated: bool) -> dict[
     try:
         runtimes = [load_runtime(Path(path), format_name)]
         # A format may have a second runtime on this machine. The package must pass in both.
-        if native := getattr(import_module(FORMATS[format_name].runner), "load_native", None):
+        if native := getattr(import_module(runtime_module(format_name)), "load_native", None):
             runtimes += filter(None, [native(Path(path))])
         for runtime in runtimes:
             _run(runtime, folder, index, calibrated, measured)

@@ -1,22 +1,19 @@
-"""Chooses a recipe by the target's gates, converts it, and records how it was found."""
+"""Chooses a recipe by the target's gates, and records how it was found."""
 
-import dataclasses
-import shutil
 from collections import Counter
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-from packhouse_shared.hashing import size_of
+from packhouse_shared.config import Gates, Target
+from packhouse_shared.details import Candidate, RecipeKeys
 from packhouse_workers.compression.apply import note_calibration
 from packhouse_workers.compression.auto.frontier import Frontier, Point, list_options
-from packhouse_workers.compression.auto.graphs import can_correct_rounding, judges_on_unseen
 from packhouse_workers.compression.auto.judge import Verdict, judge, worst_of_unseen
 from packhouse_workers.compression.auto.search import Search
 from packhouse_workers.compression.auto.subject import Recipe, Subject
 from packhouse_workers.compression.overrides import check_overrides, overridden
 from packhouse_workers.compression.record import largest_shares
-from packhouse_workers.formats.protocol import Conversion, Converted
+from packhouse_workers.ir.converted import Converted
+from packhouse_workers.ir.saved import SavedCapture
 from packhouse_workers.sandbox import progress
 
 # How much further a second attempt goes, after the first missed on the samples that it had not seen.
@@ -25,62 +22,66 @@ _RETRY_DB = 3.0
 _MOST_CONVERSIONS = 4
 
 
-def convert_to_budget(
-    job: Conversion,
-    subject: Subject,
-    convert: Callable[[Conversion], Converted],
-    *,
-    corrects_bias: bool = True,
-) -> Converted:
-    gates = job.config.gates_for(job.target)
-    progress(message="measuring each layer's sensitivity")
-    names = [weight.name for each in subject.weights for weight in each]
-    check_overrides(job.target.overrides, names)
-    frontier = Frontier(list_options(subject, overridden(job.target.overrides, names)))
+class Budget:
+    """Making one runs the search. With `is_cautious`, it aims further above the gates."""
 
-    is_unseen = corrects_bias and judges_on_unseen(job)
-    worst_db = partial(worst_of_unseen, is_last_attempt=job.diagnose) if is_unseen else None
+    def __init__(
+        self, subject: Subject, target: Target, gates: Gates, capture: SavedCapture, is_cautious: bool
+    ) -> None:
+        self._subject, self._limit, self._capture = subject, gates.max_size, capture
+        progress(message="measuring each layer's sensitivity")
+        names = [weight.name for each in subject.weights for weight in each]
+        check_overrides(target.overrides, names)
+        frontier = Frontier(list_options(subject, overridden(target.overrides, names)))
+        worst_db = partial(worst_of_unseen, is_last_attempt=is_cautious) if subject.judges_on_unseen else None
 
-    def try_out(point: Point) -> Verdict:
-        progress(message=f"trying a recipe with {point.size_bytes / 1e6:.3g} MB of weights")
-        return judge(subject.measure(point.recipe), gates, job.capture.index, worst_db)
+        def try_out(point: Point) -> Verdict:
+            progress(message=f"trying a recipe with {point.size_bytes / 1e6:.3g} MB of weights")
+            return judge(subject.measure(point.recipe), gates, capture.index, worst_db)
 
-    search = Search(frontier, try_out)
-    wanted = len(frontier) - 1
-    if gates.max_size is None or gates.limits_accuracy:
-        wanted = search.smallest_accurate()
-        if job.diagnose:
-            wanted = frontier.nearest(frontier.predicted_db[wanted] + _RETRY_DB)
+        self._search = Search(frontier, try_out)
+        self._wanted = len(frontier) - 1
+        if gates.max_size is None or gates.limits_accuracy:
+            self._wanted = self._search.smallest_accurate()
+            if is_cautious:
+                self._wanted = frontier.nearest(frontier.predicted_db[self._wanted] + _RETRY_DB)
+        self._other_bytes, self._conversions = subject.other_bytes(), 0
+        self._chosen = self._fitting()
 
-    other_bytes = subject.other_bytes()
-    for attempt in range(_MOST_CONVERSIONS):
-        index = (
-            wanted
-            if gates.max_size is None
-            else min(wanted, frontier.largest_within(gates.max_size - other_bytes))
-        )
-        recipe = _as_config(frontier[index].recipe, corrects_bias)
-        if corrects_bias and can_correct_rounding(job):
-            recipe["correct_rounding"] = True
-        if attempt:
-            shutil.rmtree(job.path) if job.path.is_dir() else job.path.unlink()
-        converted = convert(dataclasses.replace(job, target=job.target.model_copy(update=recipe)))
-        size = size_of(job.path)
-        other_bytes = size - frontier[index].size_bytes
-        if gates.max_size is None or size <= gates.max_size or index == 0:
-            break
+    def _fitting(self) -> int:
+        if self._limit is None:
+            return self._wanted
+        return min(self._wanted, self._search.frontier.largest_within(self._limit - self._other_bytes))
 
-    search.verdict(index)
-    for method in job.capture.methods:
-        note_calibration(job, method, converted)
-    converted.warnings += _shortfalls(search, index, wanted, other_bytes, job)
-    converted.details |= {"recipe": recipe, "candidates": _candidates(search, index, other_bytes)}
-    converted.details["error_shares"] = largest_shares(frontier[index].errors)
-    return converted
+    def recipe(self) -> RecipeKeys:
+        keys = _as_config(self._search.frontier[self._chosen].recipe, self._subject.corrects_bias)
+        if self._subject.corrects_rounding:
+            keys["correct_rounding"] = True
+        return keys
+
+    def settles_for(self, size_bytes: int) -> bool:
+        """Is told what the recipe's package weighs. If that is too much, `recipe` gives a smaller one."""
+        self._other_bytes = size_bytes - self._search.frontier[self._chosen].size_bytes
+        self._conversions += 1
+        fits = self._limit is None or size_bytes <= self._limit
+        if fits or self._chosen == 0 or self._conversions == _MOST_CONVERSIONS:
+            return True
+        self._chosen = self._fitting()
+        return False
+
+    def explained(self, converted: Converted) -> Converted:
+        search, chosen = self._search, self._chosen
+        search.verdict(chosen)
+        for method in self._capture.methods:
+            note_calibration(self._capture, method, converted)
+        converted.warnings += _shortfalls(search, chosen, self._wanted, self._other_bytes, self._limit)
+        converted.details["recipe"] = self.recipe()
+        converted.details["candidates"] = _candidates(search, chosen, self._other_bytes)
+        converted.details["error_shares"] = largest_shares(search.frontier[chosen].errors)
+        return converted
 
 
-def _as_config(recipe: Recipe, corrects_bias: bool) -> dict[str, Any]:
-    """The keys of a target that gives the same package."""
+def _as_config(recipe: Recipe, corrects_bias: bool) -> RecipeKeys:
     usual = Counter(map(str, recipe.values())).most_common(1)[0][0] if recipe else "none"
     overrides = {name: str(scheme) for name, scheme in recipe.items() if str(scheme) != usual}
     # An override also covers the layers inside the one that it names.
@@ -88,7 +89,7 @@ def _as_config(recipe: Recipe, corrects_bias: bool) -> dict[str, Any]:
     return {"compression": usual, "overrides": overrides, "correct_bias": corrects_bias}
 
 
-def _candidates(search: Search, chosen: int, other_bytes: int) -> list[dict[str, Any]]:
+def _candidates(search: Search, chosen: int, other_bytes: int) -> list[Candidate]:
     return [
         {
             "size_bytes": search.frontier[index].size_bytes + other_bytes,
@@ -102,9 +103,8 @@ def _candidates(search: Search, chosen: int, other_bytes: int) -> list[dict[str,
     ]
 
 
-def _shortfalls(search: Search, chosen: int, wanted: int, other_bytes: int, job: Conversion) -> list[str]:
+def _shortfalls(search: Search, chosen: int, wanted: int, other_bytes: int, limit: int | None) -> list[str]:
     """Where nothing fits, how near the best came."""
-    limit = job.config.gates_for(job.target).max_size
 
     def described(index: int) -> str:
         psnr_db = search.verdict(index).psnr_db

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from packhouse_shared.config import Gates
+from packhouse_shared.config import Gates, Target
 from packhouse_shared.config.schemes import Scheme, parse_scheme
 from packhouse_shared.interface import Method
 from packhouse_shared.manifest import OutputComparison
@@ -16,9 +16,9 @@ from packhouse_workers.compression.probing import output_peaks
 from packhouse_workers.compression.rounding import RoundingCorrection
 from packhouse_workers.compression.storage import Storage
 from packhouse_workers.compression.weights import GraphWeight, Weight, find_weights
-from packhouse_workers.formats.protocol import Conversion
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.nodes import work
+from packhouse_workers.ir.saved import SavedCapture
 from packhouse_workers.verify.gates import psnr_limit
 from packhouse_workers.verify.measure import Measurement, measure
 
@@ -29,29 +29,32 @@ _FEWEST_SAMPLES = 4
 _JUDGED_EVERY = 3
 
 
-def can_correct_rounding(job: Conversion) -> bool:
-    """Fitted to generated inputs, it would spend the accuracy that real ones need."""
-    return job.target.correct_rounding or judges_on_unseen(job)
-
-
-def judges_on_unseen(job: Conversion) -> bool:
-    return all(_can_split(job, method) for method in job.capture.methods)
-
-
-def _can_split(job: Conversion, method: Method) -> bool:
-    real = sum(info.real and info.calibration for info in job.capture.index.samples[method.name])
+def _can_split(capture: SavedCapture, method: Method) -> bool:
+    real = sum(info.real and info.calibration for info in capture.index.samples[method.name])
     return not method.state and real >= _JUDGED_EVERY * _FEWEST_SAMPLES
 
 
 class Graphs:
     """It edits the graphs, so they are of no use afterwards."""
 
-    def __init__(self, job: Conversion, prepared: Sequence[tuple[Graph, Method]], storage: Storage) -> None:
-        self.storage = storage
-        self._gates = job.config.gates_for(job.target)
-        # A second attempt keeps in fp32 whatever needs it, so fp16's own error is left to that.
-        self._in_half = storage.computes_in_half and not job.diagnose
-        self._methods = [_Method(job, graph, method, storage) for graph, method in prepared]
+    corrects_bias = True
+
+    def __init__(
+        self,
+        prepared: Sequence[tuple[Graph, Method]],
+        target: Target,
+        gates: Gates,
+        storage: Storage,
+        capture: SavedCapture,
+        in_half: bool,
+    ) -> None:
+        self.storage, self._gates, self._in_half = storage, gates, in_half
+        self.judges_on_unseen = all(_can_split(capture, method) for method in capture.methods)
+        # Fitted to generated inputs, rounding would spend the accuracy that real ones need.
+        self.corrects_rounding = target.correct_rounding or self.judges_on_unseen
+        self._methods = [
+            _Method(graph, method, storage, capture, self.corrects_rounding) for graph, method in prepared
+        ]
         self.weights = [each.weights for each in self._methods]
 
     def other_bytes(self) -> int:
@@ -75,12 +78,14 @@ class Graphs:
 
 
 class _Method:
-    def __init__(self, job: Conversion, graph: Graph, method: Method, storage: Storage) -> None:
+    def __init__(
+        self, graph: Graph, method: Method, storage: Storage, capture: SavedCapture, corrects_rounding: bool
+    ) -> None:
         self._storage = storage
         self.weights = find_weights(graph)
-        samples = job.capture.samples(method, calibration_only=True)
-        learnt, corrects_rounding = list(samples), can_correct_rounding(job)
-        if corrects_rounding and _can_split(job, method):
+        samples = capture.samples(method, calibration_only=True)
+        learnt = list(samples)
+        if corrects_rounding and _can_split(capture, method):
             samples = learnt[::_JUDGED_EVERY]
             del learnt[::_JUDGED_EVERY]
         learning = Calibration(graph, method, learnt)

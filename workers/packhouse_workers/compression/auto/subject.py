@@ -37,6 +37,11 @@ class Sensitivity:
 
 class Subject(Protocol):
     storage: Storage
+    # The corrections that its trials make, and that the package must then have too.
+    corrects_bias: bool
+    corrects_rounding: bool
+    # Its trials are measured on samples that the corrections have not learnt from.
+    judges_on_unseen: bool
 
     @property
     def weights(self) -> Sequence[Sequence[Weight]]:

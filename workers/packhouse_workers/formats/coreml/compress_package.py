@@ -15,19 +15,19 @@ from coremltools.converters.mil.frontend.milproto.load import load_mil_proto
 from coremltools.converters.mil.mil.passes.pass_registry import PASS_REGISTRY
 
 from packhouse_shared.config import CoreMLTarget
-from packhouse_shared.config.schemes import AUTO, Scheme
+from packhouse_shared.config.schemes import Scheme
 from packhouse_shared.errors import Cause, RefusedError
 from packhouse_shared.hashing import size_of
 from packhouse_workers.compression.apply import assign_schemes
-from packhouse_workers.compression.auto import convert_to_budget
-from packhouse_workers.compression.auto.subject import Recipe, Sensitivity
+from packhouse_workers.compression.auto.subject import Recipe, Sensitivity, Subject
 from packhouse_workers.compression.record import outstanding_weights
 from packhouse_workers.compression.storage import Storage
 from packhouse_workers.compression.stored import Stored
 from packhouse_workers.compression.weights import Weight, is_worth_compressing
+from packhouse_workers.formats.backend import Conversion, DirectBackend
 from packhouse_workers.formats.coreml import package
 from packhouse_workers.formats.coreml.compress import CoreMLStorage, write_weight
-from packhouse_workers.formats.protocol import Conversion, Converted
+from packhouse_workers.ir.converted import Converted
 from packhouse_workers.ir.places import summary
 from packhouse_workers.mil.runtime import Emulated
 from packhouse_workers.verify.measure import Measurement, measure
@@ -61,13 +61,17 @@ class _Storage(CoreMLStorage):
         return Scheme() if scheme.kind == "fp16" and weight.tensor.dtype == torch.float16 else scheme
 
 
-def compress_package(job: Conversion, source: Path) -> Converted:
+class SavedPackage(DirectBackend):
+    def write(self) -> None:
+        self.converted = _compress(self.job, self.job.capture.folder.package)
+
+    def subject(self) -> Subject:
+        return _Trials(self.job, self.job.capture.folder.package)
+
+
+def _compress(job: Conversion, source: Path) -> Converted:
     target = job.target
     assert isinstance(target, CoreMLTarget)
-    if target.compression == AUTO:
-        return convert_to_budget(
-            job, _Trials(job, source), lambda each: compress_package(each, source), corrects_bias=False
-        )
     spec = package.read_spec(source)
     own = _SYSTEMS.get(spec.specificationVersion, "ios26")
     if target.min_os and target.min_os < own:
@@ -75,10 +79,10 @@ def compress_package(job: Conversion, source: Path) -> Converted:
     min_os = target.min_os or max(own, *(scheme.core_ml_needs for scheme in target.schemes))
     converted = Converted(details={"min_os": min_os})
 
-    opset = ct.target[min_os.replace("ios", "iOS")]
+    opset = package.opset(min_os)
     program, storage = _load(spec, source, opset), _Storage(target)
     weights = [weight for function in program.functions.values() for weight in _find_weights(function)]
-    schemes = assign_schemes(job, weights, storage, converted)
+    schemes = assign_schemes(target, weights, storage, converted)
     compressed = [
         (each, schemes[each], storage.encode(each, schemes[each])) for each in weights if each in schemes
     ]
@@ -154,6 +158,8 @@ def _replace(weight: _Constant, scheme: Scheme, stored: Stored) -> None:
 class _Trials:
     """With no graph to differentiate, layers count as equally sensitive, and each trial is a package."""
 
+    corrects_bias = corrects_rounding = judges_on_unseen = False
+
     def __init__(self, job: Conversion, source: Path) -> None:
         self._job, self._source = job, source
         self.storage: Storage = _Storage(job.target)
@@ -172,7 +178,7 @@ class _Trials:
         target = job.target.model_copy(update={"compression": "none", "overrides": overrides})
         with tempfile.TemporaryDirectory() as work:
             path = Path(work, job.path.name)
-            compress_package(dataclasses.replace(job, target=target, path=path), self._source)
+            _compress(dataclasses.replace(job, target=target, path=path), self._source)
             runtime = Emulated(path)
             return [
                 measure(

@@ -33,6 +33,10 @@ _OWN_FIELDS = {
 }
 
 
+def opset(min_os: str) -> Any:
+    return ct.target[min_os.replace("ios", "iOS")]
+
+
 def weights_folder(path: Path) -> Path:
     return path / "Data" / _DATA / "weights"
 

@@ -5,7 +5,8 @@ from torch.fx import Node
 from packhouse_shared.interface import Method
 from packhouse_workers.diagnosis.decisions import leading_to_decisions
 from packhouse_workers.diagnosis.keep_fp32 import fewest_in_fp32
-from packhouse_workers.formats.protocol import Conversion
+from packhouse_workers.diagnosis.remedies import Remedy
+from packhouse_workers.formats.backend import Conversion
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.nodes import work
 from packhouse_workers.ir.places import node_cause
@@ -21,11 +22,10 @@ def choose_fp32(job: Conversion, graph: Graph, method: Method, ledger: Ledger) -
     chosen: set[Node] = set()
     if ledger.allows("exact-decisions") and work(deciding := leading_to_decisions(graph)) <= _TRIVIAL_WORK:
         chosen |= _noted("exact-decisions", deciding, ledger)
-    if job.diagnose and ledger.allows("keep-fp32"):
+    if Remedy.KEEP_FP32 in job.remedies and ledger.allows("keep-fp32"):
         progress(message=f"finding where fp16's error enters {method.name}")
         samples = job.capture.samples(method, calibration_only=True)[:_MOST_SAMPLES]
-        gates = job.config.gates_for(job.target)
-        found = fewest_in_fp32(graph, method, samples, gates, chosen, ledger.allows("clamp-constants"))
+        found = fewest_in_fp32(graph, method, samples, job.gates, chosen, ledger.allows("clamp-constants"))
         chosen |= _noted("keep-fp32", found, ledger)
     return chosen
 

@@ -11,8 +11,9 @@ import torch
 from packhouse_shared.config import CoreMLTarget
 from packhouse_shared.errors import Cause, RefusedError
 from packhouse_shared.interface import Method
+from packhouse_workers.diagnosis.remedies import Remedy
+from packhouse_workers.formats.backend import Conversion
 from packhouse_workers.formats.coreml import features, package
-from packhouse_workers.formats.protocol import Conversion
 from packhouse_workers.ir.places import summary
 from packhouse_workers.repairs.boundary import Boundary, with_feature
 from packhouse_workers.repairs.ledger import Ledger
@@ -37,7 +38,9 @@ def convert_script(job: Conversion, boundary: Boundary, opset: Any, ledger: Ledg
     described, _ = features.input_types(method, {}, opset >= ct.target.iOS18)
 
     # Without a graph, fp32 can't be kept for single operators.
-    in_fp32 = job.target.precision == "fp32" or (job.diagnose and ledger.allows("keep-fp32"))
+    in_fp32 = job.target.precision == "fp32" or (
+        Remedy.KEEP_FP32 in job.remedies and ledger.allows("keep-fp32")
+    )
     if in_fp32 and job.target.precision == "fp16":
         ledger.note("keep-fp32", "every operator")
     try:

@@ -1,8 +1,10 @@
 """ExecuTorch's Core ML backend: each method is one delegate that holds a whole Core ML package."""
 
+import copy
 import dataclasses
 import json
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +13,18 @@ from executorch import exir
 from executorch.backends.apple.coreml.executorchcoreml import flatten_directory_contents
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 
-from packhouse_shared.config import CoreMLTarget, ExecuTorchTarget
+from packhouse_shared.config import CoreMLTarget
 from packhouse_shared.hashing import hash_path
 from packhouse_shared.interface import INTERFACE_KEY, Interface, Method
 from packhouse_shared.manifest import CapturedMethod
-from packhouse_shared.readers.mil import read_model
 from packhouse_workers.capture.routes import export, flexible_spans
-from packhouse_workers.formats.coreml import convert as coreml
+from packhouse_workers.compression.apply import CompressedMethod
+from packhouse_workers.formats.backend import Conversion
+from packhouse_workers.formats.coreml.backend import CoreML
 from packhouse_workers.formats.executorch.embedded import BACKEND, METADATA, MODEL
-from packhouse_workers.formats.protocol import Conversion, Converted
+from packhouse_workers.formats.executorch.program import save
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.program import to_program
-from packhouse_workers.ir.saved import SavedCapture
 from packhouse_workers.repairs.boundary import fit
 from packhouse_workers.repairs.ledger import Ledger
 from packhouse_workers.verify.runtime import to_feature
@@ -37,47 +39,32 @@ class _Caller(torch.nn.Module):
         return self.delegate(*tensors)
 
 
-def lower(job: Conversion) -> tuple[Any, Converted]:
-    converted, methods, programs = Converted(), [], {}
-    for source in job.capture.methods:
-        with tempfile.TemporaryDirectory() as work:
-            folder = Path(work, "lowered_module")
-            method = _convert_method(job, source, folder / MODEL, converted)
-            programs[method.name] = _calling(job, source, method, _payload(folder, method))
-        methods.append(method)
-    interface = Interface(methods=methods, metadata={"version": job.config.version, **job.config.metadata})
-    edge = exir.to_edge(
-        programs,
-        constant_methods={INTERFACE_KEY: interface.model_dump_json()},
-        compile_config=exir.EdgeCompileConfig(_check_ir_validity=False, _skip_dim_order=True),
-    )
-    return edge.to_executorch(), converted
+class CoreMLDelegate(CoreML):
+    is_one_package = False
 
+    def __init__(self, job: Conversion) -> None:
+        shared = {name: value for name, value in job.target if name in CoreMLTarget.model_fields}
+        target = CoreMLTarget(format="coreml").model_copy(update=shared | {"format": "coreml"})
+        # The delegate passes only tensors, so there are no image inputs and no labels.
+        capture, config = copy.copy(job.capture), job.config.model_copy(update={"labels": None})
+        capture.index = job.capture.index.model_copy(update={"images": {}})
+        super().__init__(dataclasses.replace(job, config=config, target=target, capture=capture))
 
-def _convert_method(job: Conversion, source: CapturedMethod, path: Path, total: Converted) -> Method:
-    assert isinstance(job.target, ExecuTorchTarget)
-    shared = {name: value for name, value in job.target if name in CoreMLTarget.model_fields}
-    # The delegate passes only tensors, so there are no image inputs and no labels.
-    capture = SavedCapture(job.capture.folder)
-    capture.index = job.capture.index.model_copy(update={"methods": [source], "images": {}})
-    converted = coreml.convert(
-        dataclasses.replace(
-            job,
-            config=job.config.model_copy(update={"labels": None}),
-            target=CoreMLTarget(format="coreml").model_copy(update=shared | {"format": "coreml"}),
-            capture=capture,
-            path=path,
-            is_part=len(job.capture.methods) > 1,
+    def emit(self, methods: Sequence[CompressedMethod]) -> None:
+        programs = {}
+        for each, source in zip(methods, self.job.capture.methods, strict=True):
+            with tempfile.TemporaryDirectory() as work:
+                folder = Path(work, "lowered_module")
+                self.write_package([each], folder / MODEL)
+                each.method.function = None
+                programs[source.name] = _calling(self.job, source, each.method, _payload(folder, each.method))
+        interface = Interface(methods=[each.method for each in methods], metadata=self.job.metadata)
+        edge = exir.to_edge(
+            programs,
+            constant_methods={INTERFACE_KEY: interface.model_dump_json()},
+            compile_config=exir.EdgeCompileConfig(_check_ir_validity=False, _skip_dim_order=True),
         )
-    )
-    total.repairs += [repair for repair in converted.repairs if repair not in total.repairs]
-    total.warnings += converted.warnings
-    total.calibrated |= converted.calibrated
-    total.details |= converted.details | {
-        "min_os": max(converted.details["min_os"], total.details.get("min_os", ""))
-    }
-    method = Interface.model_validate_json(read_model(path).metadata[INTERFACE_KEY]).methods[0]
-    return method.model_copy(update={"function": None})
+        save(edge.to_executorch(), "coreml", self.job.path, self.converted)
 
 
 def _payload(folder: Path, method: Method) -> bytes:
@@ -97,7 +84,7 @@ def _calling(
 ) -> torch.export.ExportedProgram:
     """The delegate's graph only tells ExecuTorch the shapes of the results. Core ML keeps the state."""
     graph = Graph(job.capture.program(source))
-    fit(graph, source, coreml.BOUNDARY, Ledger())
+    fit(graph, source, CoreML.boundary, Ledger())
     graph.outputs = graph.results
     graph.constants |= graph.state
     graph.state = {}

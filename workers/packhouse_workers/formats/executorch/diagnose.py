@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from torch.fx import Node
 
@@ -11,35 +10,31 @@ from packhouse_shared.interface import Method
 from packhouse_workers.diagnosis.calls import Call
 from packhouse_workers.diagnosis.faults import Diagnosis
 from packhouse_workers.formats.executorch.lowering import keep_portable
+from packhouse_workers.formats.executorch.program import lower
 from packhouse_workers.formats.executorch.run import load as load_saved
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.nodes import origin, signature
 from packhouse_workers.verify.runtime import Runtime
 
-# Takes the methods, the backend and the metadata.
-Lower = Callable[[list[tuple[Graph, Method]], str, dict[str, str]], Any]
 # Each trial lowers the whole model.
 _MOST_TRIALS = 24
 
 
-def mend(diagnosis: Diagnosis, lower: Lower, backend: str) -> None:
-    load = partial(_load, lower, backend)
-    if backend != "xnnpack" or not diagnosis.ledger.allows("keep-portable"):
-        diagnosis.mend(load)
-        return
+def mend_with_xnnpack(diagnosis: Diagnosis) -> None:
+    load = partial(load_trial, "xnnpack")
 
     def avoid(calls: list[Call]) -> list[Call]:
-        still = diagnosis.faults(partial(_load_without, lambda node: True, lower), calls)
+        still = diagnosis.faults(partial(_load_without, lambda node: True), calls)
         mended = {signature(call.node) for call in calls} - set(still)
         _keep_portable(diagnosis, (n for n in diagnosis.graph.operations() if signature(n) in mended))
         return [call for call in calls if signature(call.node) in still]
 
     diagnosis.mend(load, avoid)
     if diagnosis.samples and not diagnosis.passes(load):
-        _mend_combinations(diagnosis, lower)
+        _mend_combinations(diagnosis)
 
 
-def _mend_combinations(diagnosis: Diagnosis, lower: Lower) -> None:
+def _mend_combinations(diagnosis: Diagnosis) -> None:
     """XNNPACK also goes wrong where it fuses operators, or changes the layout between them."""
     nodes = diagnosis.graph.operations()
     trials = 0
@@ -47,7 +42,7 @@ def _mend_combinations(diagnosis: Diagnosis, lower: Lower) -> None:
     def passes_without(signatures: list[str]) -> bool:
         nonlocal trials
         trials += 1
-        return diagnosis.passes(partial(_load_without, lambda node: signature(node) in signatures, lower))
+        return diagnosis.passes(partial(_load_without, lambda node: signature(node) in signatures))
 
     suspects = list(dict.fromkeys(map(signature, nodes)))
     if not passes_without(suspects):
@@ -70,15 +65,13 @@ def _keep_portable(diagnosis: Diagnosis, nodes: Iterable[Node]) -> None:
         diagnosis.ledger.note("keep-portable", origin(node))
 
 
-def _load(lower: Lower, backend: str, graph: Graph, method: Method, folder: Path) -> Runtime:
+def load_trial(backend: str, graph: Graph, method: Method, folder: Path) -> Runtime:
     with (folder / "trial.pte").open("wb") as file:
         lower([(graph, method)], backend, {}).write_to_file(file)
     return load_saved(folder / "trial.pte")
 
 
-def _load_without(
-    is_kept_out: Callable[[Node], bool], lower: Lower, graph: Graph, method: Method, folder: Path
-) -> Runtime:
+def _load_without(is_kept_out: Callable[[Node], bool], graph: Graph, method: Method, folder: Path) -> Runtime:
     for node in filter(is_kept_out, graph.operations()):
         keep_portable(node)
-    return _load(lower, "xnnpack", graph, method, folder)
+    return load_trial("xnnpack", graph, method, folder)

@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from torch.utils.mobile_optimizer import optimize_for_mobile
 
+from packhouse_shared.config import Target
 from packhouse_shared.config.targets import LiteTarget
+from packhouse_shared.formats import OPERATOR_LIST
 from packhouse_shared.interface import INTERFACE_KEY, Feature, Interface, Method, Port
 from packhouse_shared.manifest import Repair
 from packhouse_shared.operators.app import select
@@ -17,12 +19,15 @@ from packhouse_shared.operators.needs import TRACE_KEY, Needs, Trace
 from packhouse_shared.operators.sources import read_package
 from packhouse_shared.operators.versions import oldest_lite_release
 from packhouse_shared.operators.writing import list_text
+from packhouse_workers.diagnosis.remedies import Remedy
+from packhouse_workers.formats.backend import AnyBackend, Conversion, DirectBackend
 from packhouse_workers.formats.lite import int8
 from packhouse_workers.formats.lite.run import LiteRuntime, use_phone_kernels
 from packhouse_workers.formats.lite.saving import NATIVE_BYTECODE, constants_to_attributes, refusal, serialize
 from packhouse_workers.formats.lite.scripting import script_programs
 from packhouse_workers.formats.lite.trace import trace
-from packhouse_workers.formats.protocol import OPERATOR_LIST, Conversion, Converted
+from packhouse_workers.ir.converted import Converted
+from packhouse_workers.ir.folder import CaptureIndex
 from packhouse_workers.ir.tensors import distinct_names
 from packhouse_workers.verify.runtime import call
 
@@ -32,13 +37,21 @@ _FLOAT_ACTIVATIONS = "float-activations"
 _RESERVED = ("self", "torch", "int", "float", "bool", "complex", "min", "max", "Tensor", *keyword.kwlist)
 
 
-def convert(job: Conversion) -> Converted:
+class Lite(DirectBackend):
+    def write(self) -> None:
+        _write(self.job, self.converted)
+
+
+def choose(target: Target, index: CaptureIndex) -> type[AnyBackend]:
+    return Lite
+
+
+def _write(job: Conversion, result: Converted) -> None:
     target = job.target
     assert isinstance(target, LiteTarget)
     use_phone_kernels()
     interface = Interface(methods=[_with_features(method) for method in job.capture.methods])
     names = [method.name for method in interface.methods]
-    result = Converted()
 
     module = job.capture.script()
     result.details["route"] = "torchscript"
@@ -68,7 +81,6 @@ def convert(job: Conversion) -> Converted:
     needs = read_package(job.path)
     job.path.with_name(OPERATOR_LIST).write_text(list_text(select([needs]).lite))
     _report(needs, target, result)
-    return result
 
 
 def _with_features(source: Method) -> Method:
@@ -108,7 +120,9 @@ def _frozen(module: Any, methods: list[str]) -> Any:
 
 
 def _compress(job: Conversion, module: torch.jit.ScriptModule, methods: list[str], result: Converted) -> None:
-    repairing = job.diagnose and not {_FLOAT_ACTIVATIONS, "all"} & set(job.target.skip_repairs)
+    repairing = Remedy.SPARE_ACTIVATIONS in job.remedies and not {_FLOAT_ACTIVATIONS, "all"} & set(
+        job.target.skip_repairs
+    )
     layers = result.details["int8_layers"] = int8.quantize(module, methods, int8_activations=not repairing)
     if not layers:
         result.warnings.append("no weight is large enough to store as int8")
