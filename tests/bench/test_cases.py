@@ -172,6 +172,61 @@ def test_a_bad_line_is_named(line, words):
     assert words in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "[12:00:01] Operator: aten.mul.Tensor",
+        "Operater: aten.mul.Tensor",
+        "Operater: mul",
+        "Opertor fbgemm.mul.default",
+        "perator: torchvision::nms",
+        "# Operator: aten.mul.Tensor",
+        "**Operator:** `aten.mul.Tensor`",
+        "Operator = aten.mul.Tensor",
+    ],
+)
+def test_cases_are_never_filed_under_the_operator_before(line):
+    log = f"Operator: aten.add.Tensor\ncnt: 1, {ADD}\n{line}\ncnt: 2, {ADD}"
+    with pytest.raises(InputError, match=r"log\.txt:4: which operator") as caught:
+        parse_cases({"log.txt": log})
+    assert line in str(caught.value)
+
+
+def test_notes_in_a_log_change_nothing():
+    log = f"Operators of net.py\nOperator: aten.add.Tensor\n-----\nPage 2\n# cnt: 9, {ADD}\ncnt: 1,200, {ADD}"
+    assert parse_cases({"net.txt": log}) == [Case("aten.add.Tensor", ADD, {"net": 1200})]
+
+
+@pytest.mark.parametrize("column", range(4))
+@pytest.mark.parametrize(
+    ("typed", "count"),
+    [("1,200", 1200), ('"1,200"', 1200), ("1,200,300", 1200300), ("1 200", 1200), ("", 1), ("7.0", 7)],
+)
+def test_a_count_is_read_as_typed_in_any_column(column, typed, count):
+    header, row = ["operator", "model", "args"], ["aten.add.Tensor", "net", f'"{ADD}"']
+    header.insert(column, "count")
+    row.insert(column, typed)
+    cases = parse_cases({"table.csv": f"{','.join(header)}\n{','.join(row)}"})
+    assert cases == [Case("aten.add.Tensor", ADD, {"net": count})]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        f'operator,args,count\naten.add.Tensor,"{ADD}",1,20',
+        f'count,operator,args\n1,20,aten.add.Tensor,"{ADD}"',
+        f'model,operator,args\nnet, large,aten.add.Tensor,"{ADD}"',
+    ],
+)
+def test_a_row_that_does_not_fit_its_header_is_named(table):
+    with pytest.raises(InputError, match=r"table\.csv:2: this row"):
+        parse_cases({"table.csv": table})
+
+
+def test_a_grouped_count_without_a_header_is_not_a_model():
+    assert parse_cases({"net.txt": f"aten.add.Tensor | {ADD} | 1,200"})[0].models == {"net": 1200}
+
+
 def test_a_file_without_cases_is_refused():
     with pytest.raises(InputError, match="found no cases"):
         parse_cases({"notes.txt": "Nothing here."})

@@ -20,10 +20,17 @@ _COLUMNS = {
     "operator": "operator", "operatorname": "operator", "op": "operator", "opname": "operator",
     "model": "model", "usedinmodel": "model", "modelname": "model",
     "args": "args", "arguments": "args", "inputs": "args",
-    "count": "count", "cnt": "count", "calls": "count",
+    "count": "count", "cnt": "count", "calls": "count", "counts": "count", "callcount": "count",
+    "numcalls": "count", "ncalls": "count", "frequency": "count", "occurrences": "count",
 }  # fmt: skip
 _OPERATOR_LINE = re.compile(r"operator\s*:\s*(.*)", re.IGNORECASE)
-_COUNT_LINE = re.compile(r"cnt\s*:\s*([^,]*),(.*)", re.IGNORECASE)
+_COUNT_LINE = re.compile(r"cnt\s*:\s*([^,]*+(?:,\d{3}(?=\s*,))*),(.*)", re.IGNORECASE)
+# What is left of an `Operator:` line that was prefixed, misspelt or commented out.
+_NAMES_OPERATOR = re.compile(
+    r"\bop[a-z]*\W*[:=]|^\W*operator\b|\baten\W|[a-z]\w(\.|::)[a-z_][\w.]*\W*$", re.I
+)
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}([, '_][0-9]{3}){1,3}")
+_NUMBER = re.compile(r"[0-9][0-9.,' _]*")
 # A line with none of these is a title, a rule or a web page's furniture. With one, it must be a whole case.
 _DATA = re.compile(r"^cnt\b|^\W*aten(\.|::)\w|\(\s*\(.*\)\s*,\s*\{|\bT\(\[", re.IGNORECASE)
 _OPEN_CELL = re.compile(r'(?:^|[,;\t]) *"(?:[^"]|"")*+$')
@@ -75,10 +82,11 @@ class _Reader:
         self._distinct: set[tuple[str, str]] = set()
         self._model = ""
         self._operator: str | None = None
+        self._doubt: str | None = None
         self._header: list[str | None] = []
 
     def read(self, name: str, model: str, text: str) -> Iterator[Case]:
-        self._model, self._operator, self._header = model, None, []
+        self._model, self._operator, self._doubt, self._header = model, None, None, []
         if not text.isascii():
             text = text.translate(_LOOKALIKES)
         place = name
@@ -100,15 +108,24 @@ class _Reader:
         if len(line) > MAX_LENGTH:
             raise InputError(f"the line is longer than the limit of {MAX_LENGTH:,} characters")
         if match := _COUNT_LINE.fullmatch(line):
+            if self._doubt:
+                raise InputError(
+                    f"which operator is this a case of? Write the line above it, {self._doubt[:80]!r}, "
+                    "like `Operator: aten.add.Tensor`, or remove it"
+                )
             if self._operator is None:
                 raise InputError("a `cnt:` line needs an `Operator:` line above it")
             return self._case(self._operator, match[2], {self._model: match[1]})
         if match := _OPERATOR_LINE.fullmatch(line):
-            self._operator = _operator(match[1])
+            self._operator, self._doubt = _operator(match[1]), None
             return None
         if line.startswith("{"):
             return self._from_mapping(_json(line))
-        return self._row(line) if line and not line.startswith("#") else None
+        case = self._row(line) if line and not line.startswith("#") else None
+        is_disabled_case = _COUNT_LINE.fullmatch(line.lstrip("# "))
+        if case is None and not is_disabled_case and _NAMES_OPERATOR.search(line[:500]):
+            self._doubt = line
+        return case
 
     def _row(self, line: str) -> Case | None:
         for separator in "|\t;,":
@@ -132,16 +149,22 @@ class _Reader:
 
     def _cells_by_column(self, cells: list[str]) -> dict[str, str] | None:
         """The header says which cell is which. Where there is none that fits, the cells' contents do."""
+        if "count" in self._header:
+            cells = _rejoined(cells, self._header.index("count"), len(self._header))
         row = {column: cell for column, cell in zip(self._header, cells, strict=False) if column}
         fits = len(cells) == len(self._header) or _is_call(row.get("args", ""))
         if fits and operator_name(row.get("operator", "")):
+            if "count" in row and any(cell.isdigit() for cell in cells[len(self._header) :]):
+                raise InputError("this row has more cells than the header; quote a cell that holds a comma")
             return row
         first = next((index for index, cell in enumerate(cells) if operator_name(cell)), len(cells))
         rest = [cell for cell in cells[first + 1 :] if cell]
-        calls, counts = [cell for cell in rest if _is_call(cell)], [cell for cell in rest if cell.isdigit()]
+        calls, counts = list(filter(_is_call, rest)), list(filter(_NUMBER.fullmatch, rest))
         others = [cell for cell in rest if cell not in calls and cell not in counts]
         if len(calls) != 1 or len(counts) > 1 or len(others) > 1:
             return None
+        if {"count", "model"} & set(self._header[:first]):
+            raise InputError("this row's cells are not in the order of the header")
         return {
             "operator": cells[first],
             "args": calls[0],
@@ -155,7 +178,7 @@ class _Reader:
             raise InputError("expected an object whose `operator` and `args` are text")
         models = entry.get("models")
         if not (isinstance(models, dict) and models):
-            models = {str(row.get("model") or self._model).strip(): row.get("count", 1)}
+            models = {str(row.get("model") or self._model).strip(): row.get("count", "")}
         return self._case(_operator(row["operator"]), row["args"].translate(_LOOKALIKES), models)
 
     def _case(self, operator: str, args: str, models: Mapping[str, Any]) -> Case:
@@ -182,6 +205,14 @@ def _whole_row(line: str, following: Iterator[tuple[int, str]]) -> str:
     raise InputError("a quote opens here and never closes")
 
 
+def _rejoined(cells: list[str], count: int, width: int) -> list[str]:
+    """An unquoted 1,200 is two cells, which makes its row longer than the header."""
+    for end in range(min(count + 1 + len(cells) - width, count + 4), count + 1, -1):
+        if _GROUPED.fullmatch(whole := ",".join(cells[count:end])):
+            return [*cells[:count], whole, *cells[end:]]
+    return cells
+
+
 def _is_call(cell: str) -> bool:
     return cell.startswith("(") and "}" in cell[-10:]
 
@@ -197,10 +228,13 @@ def _model(name: str) -> str:
 
 
 def _count(value: Any) -> int:
+    text = str(value).strip() or "1"
+    if _GROUPED.fullmatch(text):
+        return int(re.sub(r"\D", "", text))
     # 1.200 may mean 1,200, so a fraction is read only as a spreadsheet writes a whole number.
-    if re.fullmatch(r"[0-9]{1,12}(\.00?)?|[0-9](\.[0-9]{1,15})?[eE]\+?0?[0-9]", text := str(value).strip()):
-        return round(float(text))
-    raise InputError(f"a count is a whole number without separators, not {text[:30]!r}")
+    if re.fullmatch(r"[0-9]{1,12}([.,]00?)?|[0-9]([.,][0-9]{1,15})?[eE]\+?0?[0-9]", text):
+        return round(float(text.replace(",", ".")))
+    raise InputError(f"a count is a whole number, such as 1200 or 1,200, not {text[:30]!r}")
 
 
 def _json(text: str) -> Any:
