@@ -53,6 +53,22 @@ def test_every_route_needs_a_live_token(service, routes):
             assert (reply.status_code, reply.headers.get("www-authenticate")) == (401, "Bearer"), address
 
 
+@pytest.mark.parametrize("stream", ["events", "logs"])
+def test_an_open_stream_ends_with_its_token(service, owner, hold, stream):
+    with service.database.write() as connection:
+        token_id, secret = access.create_token(connection, "owner", ["read"])
+    client = service.client(owner)
+    build = client.submit(quick_config(capture=hold.order))
+    with service.http(secret).stream("GET", f"/v1/builds/{build.id}/{stream}?follow=true") as reply:
+        chunks = reply.iter_text()
+        assert next(chunks)
+        with service.database.write() as connection:
+            access.revoke_token(connection, token_id)
+        hold.release()
+        assert "convert" not in "".join(chunks)
+    assert client.wait(build.id).status == "succeeded"
+
+
 def test_every_route_needs_its_scope(service, routes):
     for method, address, operation in routes:
         needed = set(operation["security"][0]["token"])

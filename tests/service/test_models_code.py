@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from packhouse.client import Client, RequestError
 from packhouse_workers.sandbox import sandbox_support
 from tests.support.service import Service, quick_config
 
@@ -67,20 +68,45 @@ def build():
         assert client.logs(build.id)[1:5] == ["[capture] variables []", *["[capture] denied"] * 3]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="stands in for an old Linux")
-@pytest.mark.parametrize(
-    ("settings", "runs"),
-    [({}, True), ({"token": "operator"}, False), ({"token": "operator", "allow_unsandboxed": True}, True)],
-    ids=["own machine", "shared", "opted in"],
-)
-def test_without_a_sandbox_code_runs_only_by_consent(tmp_path, settings, runs):
+@pytest.fixture
+def without_sandbox(tmp_path, monkeypatch):
+    if sys.platform != "linux":
+        pytest.skip("stands in for an old Linux")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "owner"))
     (tmp_path / "sitecustomize.py").write_text(OLD_KERNEL)
-    service = Service(tmp_path, **settings)
-    service.env["PYTHONPATH"] += f":{tmp_path}"
-    with service:
-        client = service.client(settings.get("token"))
+
+    def make(**settings):
+        service = Service(tmp_path, **settings)
+        service.env["PYTHONPATH"] += f":{tmp_path}"
+        return service
+
+    return make
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_without_a_sandbox_a_shared_server_runs_code_only_by_consent(without_sandbox, tmp_path, allowed):
+    with without_sandbox(token="operator", allow_unsandboxed=allowed) as service:
+        client = service.client("operator")
         build = client.wait(submit(client, tmp_path, "def build(): pass"))
-        assert (build.status == "succeeded") == runs
-        assert runs or "PACKHOUSE_ALLOW_UNSANDBOXED" in build.error.message
+        assert (build.status == "succeeded") == allowed
+        assert allowed or "PACKHOUSE_ALLOW_UNSANDBOXED" in build.error.message
         assert client.wait(client.submit(quick_config()).id).status == "succeeded"
-        assert f"run code {'run unconfined' if runs else 'are refused'}" in service.api.output()
+        assert f"run code {'run unconfined' if allowed else 'are refused'}" in service.api.output()
+
+
+def test_without_a_sandbox_or_tokens_only_the_owner_runs_code(without_sandbox, tmp_path, monkeypatch):
+    with without_sandbox() as service:
+        with Client(service.url.replace("127.0.0.1", "localhost")) as owner:
+            build = owner.wait(submit(owner, tmp_path, "def build(): pass"))
+        assert build.status == "succeeded"
+        (file,) = (tmp_path / "owner/packhouse").iterdir()
+        assert file.stat().st_mode & 0o077 == 0
+
+        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "neighbour"))
+        for neighbour in (service.client(), service.client("guess")):
+            with pytest.raises(RequestError, match="needs a token, as this server has no sandbox"):
+                submit(neighbour, tmp_path, "def build(): pass")
+        assert neighbour.wait(neighbour.submit(quick_config()).id).status == "succeeded"
+        retry = service.http().post(f"/builds/{build.id}/retry", headers={"Origin": service.url})
+        assert retry.status_code == 403 and "no sandbox" in retry.text
+    assert not file.exists()

@@ -13,6 +13,12 @@ _BEARER = HTTPBearer(auto_error=False, scheme_name="token", description="Made wi
 
 
 def require(caller: Caller, scope: Scope, purpose: str = "this") -> None:
+    if scope in caller.withheld:
+        raise HTTPException(
+            403,
+            f"{purpose} needs a token, as this server has no sandbox. "
+            "Run `packhouse submit` as the user who started it: that sends their token",
+        )
     if not caller.may(scope):
         raise HTTPException(403, f"{purpose} needs a token with the {scope} scope")
 

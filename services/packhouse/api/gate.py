@@ -5,10 +5,12 @@ import math
 import threading
 import time
 from collections import OrderedDict
+from dataclasses import replace
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request
+from sqlalchemy import Connection
 
 from packhouse_shared.records import access
 from packhouse_shared.records.access import DEFAULT_PROJECT, Caller, Scope
@@ -16,6 +18,7 @@ from packhouse_shared.records.database import Database
 from packhouse_shared.settings.service import ServiceSettings
 
 _OPERATOR = Caller("operator", DEFAULT_PROJECT, frozenset({Scope.ADMIN}))
+_OTHER_USER = replace(_OPERATOR, withheld=frozenset({Scope.RUN_CODE}))
 _BURST_SECONDS = 5
 _MAX_BUCKETS = 10_000
 
@@ -30,6 +33,7 @@ def is_loopback(host: str | None) -> bool:
 class Gate:
     def __init__(self, settings: ServiceSettings, database: Database) -> None:
         self._settings, self._database = settings, database
+        self._owner_hash: str | None = None
         self._operator_hash = settings.token and access.hash_token(settings.token.get_secret_value())
         self._locked = False
         self._known: dict[str, tuple[Caller, float]] = {}
@@ -41,6 +45,16 @@ class Gate:
             with self._database.read() as connection:
                 self._locked = not access.is_open(connection, self._settings)
         return not self._locked
+
+    def keep_code_for(self, owner_token: str) -> None:
+        """While the server is open, nobody else may submit a source that can run code."""
+        self._owner_hash = access.hash_token(owner_token)
+
+    def still_admits(self, connection: Connection, caller: Caller) -> bool:
+        """For an answer that goes on long after its request was admitted."""
+        if caller.id == _OPERATOR.id:
+            return bool(self._operator_hash) or access.is_open(connection, self._settings)
+        return access.is_live(connection, caller.id)
 
     def admit_known(self, secret: str | None) -> Caller | None:
         """Admits a token that was found good a moment ago. Never waits."""
@@ -57,6 +71,10 @@ class Gate:
             # On one's own machine there is nobody to be fair to, unless a rate was asked for.
             if "requests_per_second" in self._settings.model_fields_set:
                 self._rate.spend(_OPERATOR.id)
+            if self._owner_hash and not hmac.compare_digest(
+                access.hash_token(secret or ""), self._owner_hash
+            ):
+                return _OTHER_USER
             return _OPERATOR
         caller = self._find(access.hash_token(secret)) if secret else None
         if caller is None:

@@ -14,7 +14,7 @@ from packhouse.api.app import create_app
 from packhouse.api.embedded import EmbeddedWorker, sole_server
 from packhouse.api.gate import Gate, is_loopback
 from packhouse.api.service import Service
-from packhouse_shared import logs, reconciler
+from packhouse_shared import logs, owner_token, reconciler
 from packhouse_shared.dispatch import CeleryDispatcher, Dispatcher
 from packhouse_shared.errors import InputError
 from packhouse_shared.records import schema
@@ -57,7 +57,7 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def serve(settings: ServiceSettings, host: str, port: int) -> None:
+def serve(settings: ServiceSettings, host: str, port: int, *, sandboxed: bool) -> None:
     logs.configure(settings.log_level)
     # uvicorn raises the signal again once it has stopped, and what is on the stack must still be closed.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
@@ -74,6 +74,10 @@ def serve(settings: ServiceSettings, host: str, port: int) -> None:
                 f"to listen on {host}, first set PACKHOUSE_TOKEN or run `packhouse token create`"
             )
         listener = stack.enter_context(_listen(host, port))
+        if gate.is_open() and not sandboxed:
+            file = owner_token.token_file(*listener.getsockname()[:2])
+            gate.keep_code_for(stack.enter_context(owner_token.published(file)))
+            logs.log.info("sources that can run code need the owner's token", file=str(file))
         dispatcher: Dispatcher
         if settings.fleet:
             dispatcher = CeleryDispatcher(settings)

@@ -15,6 +15,7 @@ from packhouse.api.builds import BuildId, own_build
 from packhouse.api.service import Service, TheService
 from packhouse_shared.errors import MachineError
 from packhouse_shared.records import builds, journal
+from packhouse_shared.records.access import Caller
 
 router = APIRouter(prefix="/v1/builds/{build_id}", tags=["builds"])
 
@@ -30,23 +31,27 @@ Entries = list[tuple[int, str]]
 
 
 async def _batches(
-    service: Service, build_id: str, kind: journal.Kind, after: int, follow: bool
+    service: Service, caller: Caller, build_id: str, kind: journal.Kind, after: int, follow: bool
 ) -> AsyncIterator[Entries | None]:
     """None comes last, if the build has ended and nothing was left out."""
 
-    def read() -> tuple[bool, Entries]:
+    def read() -> tuple[bool, Entries, bool]:
         with service.database.read() as connection:
-            # In this order, or a build could end between the two with its last entries unread.
-            return builds.is_active(connection, build_id), journal.read(connection, build_id, kind, after)
+            # In this order, or a build could end with its last entries unread, or a dead token get some.
+            active = builds.is_active(connection, build_id)
+            entries = journal.read(connection, build_id, kind, after)
+            return active, entries, service.gate.still_admits(connection, caller)
 
     pause = _SHORTEST_PAUSE
     while not service.stopping.is_set():
         try:
-            active, entries = await run_in_threadpool(read)
+            active, entries, admitted = await run_in_threadpool(read)
         except MachineError:
             if not follow:
                 raise
-            active, entries = True, []
+            active, entries, admitted = True, [], True
+        if not admitted:
+            return
         yield entries
         if entries:
             after, pause = entries[-1][0], _SHORTEST_PAUSE
@@ -75,7 +80,7 @@ def stream_events(
 
     async def body() -> AsyncIterator[bytes]:
         sent = time.monotonic()
-        async for entries in _batches(service, build_id, "event", max(after, last_event_id), follow):
+        async for entries in _batches(service, caller, build_id, "event", max(after, last_event_id), follow):
             if entries is None:
                 yield format_sse_event(event="end", data_str="{}")
             elif entries or time.monotonic() - sent > _KEEPALIVE_SECONDS:
@@ -95,7 +100,7 @@ def stream_logs(
         own_build(connection, caller, build_id)
 
     async def body() -> AsyncIterator[str]:
-        async for entries in _batches(service, build_id, "log", after, follow):
+        async for entries in _batches(service, caller, build_id, "log", after, follow):
             if entries:
                 yield "".join(f"{text}\n" for _, text in entries)
 

@@ -22,16 +22,19 @@ def serve(
     """Run the API and the web pages, with an embedded worker unless a fleet is configured."""
     from packhouse_shared.settings.service import ServiceSettings
 
-    # The worker's extra includes the server's, so that one install is enough.
+    sandboxed = False
     if not ServiceSettings().fleet:
+        # The worker's extra includes the server's, so that one install is enough.
         extras.require("worker", "serve")
         from packhouse_shared.settings.worker import WorkerSettings
+        from packhouse_workers.sandbox import sandbox_support
 
         WorkerSettings()  # A wrong value would otherwise stop only the worker.
+        sandboxed = sandbox_support().available
     settings = service_settings(data, "serve")
     from packhouse.api.server import serve
 
-    serve(settings, host, port)
+    serve(settings, host, port, sandboxed=sandboxed)
 
 
 def worker(

@@ -11,6 +11,7 @@ from urllib.parse import quote
 import httpx
 from pydantic import BaseModel, ValidationError
 
+from packhouse_shared import owner_token
 from packhouse_shared.errors import InputError, MachineError
 from packhouse_shared.rest import Page, Problem
 from packhouse_shared.settings.client import ClientSettings
@@ -47,6 +48,9 @@ def address(*parts: str) -> str:
 def _parse_url(text: str) -> httpx.URL:
     try:
         url = httpx.URL(text if "://" in text else f"http://{text}")
+        if "://" not in text and url.host not in _LOOPBACK and ":" not in text:
+            # A bare name would otherwise get the token in the clear, on port 80.
+            url = url.copy_with(scheme="https")
         if url.scheme in ("http", "https") and url.host and (url.port or 0) < 2**16:
             return url.copy_with(path=url.path.rstrip("/").removesuffix("/v1"))
     except httpx.InvalidURL:
@@ -78,6 +82,8 @@ class Session:
         if not (token.isascii() and token.isprintable()):
             raise InputError("the token holds characters that no token has")
         self.url = str(url.copy_with(userinfo=b"")).rstrip("/")
+        if not token and (own := owner_token.find(url.host, url.port or 80)):
+            url, token = url.copy_with(host=own[0]), own[1]
         self._http = connect(url, base_url=url, headers={"Authorization": f"Bearer {token}"} if token else {})
         self._patience = settings.reconnect_seconds if reconnect_seconds is None else reconnect_seconds
         self._notify = notify

@@ -37,9 +37,11 @@ class Caller:
     id: str
     project: str
     scopes: frozenset[Scope]
+    # Scopes that `admin` doesn't bring this caller.
+    withheld: frozenset[Scope] = frozenset()
 
     def may(self, scope: Scope) -> bool:
-        return scope in self.scopes or Scope.ADMIN in self.scopes
+        return scope in self.scopes or (Scope.ADMIN in self.scopes and scope not in self.withheld)
 
 
 def ensure_project(connection: Connection, name: str) -> None:
@@ -109,11 +111,15 @@ def is_open(connection: Connection, settings: ServiceSettings) -> bool:
     return not (settings.fleet or settings.token or connection.scalar(_ANY_TOKEN))
 
 
-_LIVE_TOKEN = select(tokens.c.id, tokens.c.project, tokens.c.scopes).where(
-    tokens.c.sha256 == bindparam("sha256"),
-    tokens.c.revoked_at.is_(None),
-    or_(tokens.c.expires_at.is_(None), tokens.c.expires_at > NOW),
+_LIVE = select(tokens.c.id, tokens.c.project, tokens.c.scopes).where(
+    tokens.c.revoked_at.is_(None), or_(tokens.c.expires_at.is_(None), tokens.c.expires_at > NOW)
 )
+_LIVE_TOKEN = _LIVE.where(tokens.c.sha256 == bindparam("sha256"))
+_LIVE_ID = _LIVE.where(tokens.c.id == bindparam("token"))
+
+
+def is_live(connection: Connection, token_id: str) -> bool:
+    return connection.scalar(_LIVE_ID, {"token": token_id}) is not None
 
 
 def find_caller(connection: Connection, token_hash: str) -> Caller | None:
