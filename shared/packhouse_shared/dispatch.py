@@ -5,6 +5,7 @@ the records, so order, limits and retries don't depend on the broker, a spare ti
 one is replaced by the reconciler.
 """
 
+import ssl
 import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -35,7 +36,11 @@ def celery_app(settings: ServiceSettings) -> Any:
     from celery import Celery
 
     assert settings.redis_url
-    app = Celery("packhouse", broker=settings.redis_url.get_secret_value(), set_as_current=False)
+    url = settings.redis_url.get_secret_value()
+    app = Celery("packhouse", broker=url, set_as_current=False)
+    if url.lower().startswith("rediss:"):
+        # Told nothing, kombu takes any certificate.
+        app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
     app.conf.update(
         accept_content=["json"],
         task_ignore_result=True,

@@ -128,11 +128,13 @@ class _ObjectUpload(Upload):
 
     def _write(self, chunk: bytes) -> None:
         self._buffer += chunk
-        if len(self._buffer) >= PART_BYTES:
+        while len(self._buffer) >= PART_BYTES:
             self._send_part()
 
     def _take_body(self) -> dict[str, Any]:
-        body, self._buffer = self._buffer, bytearray()
+        # Cloudflare R2 wants every part but the last to be of one size.
+        body = self._buffer[:PART_BYTES]
+        del self._buffer[:PART_BYTES]
         digest = hashlib.md5(body, usedforsecurity=False).digest()
         return {"Body": body, "ContentMD5": base64.b64encode(digest).decode()}
 
