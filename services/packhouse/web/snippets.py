@@ -13,7 +13,6 @@ from packhouse_shared.manifest import Package
 _TYPES = {
     "float32": ("Float", "FloatArray"),
     "float64": ("Double", "DoubleArray"),
-    "float16": ("Float16", None),
     "int64": ("Int64", "LongArray"),
     "int32": ("Int32", "IntArray"),
     "int16": ("Int16", None),
@@ -21,6 +20,8 @@ _TYPES = {
     "uint8": ("UInt8", None),
     "bool": ("Bool", None),
 }
+# ExecuTorch's Swift `Tensor` has no element type for these, so they are given as bytes, two to a value.
+_HALF_TYPES = {"float16": "half", "bfloat16": "bFloat16"}
 
 
 @dataclass(frozen=True)
@@ -86,17 +87,27 @@ def _core_ml(file: PurePosixPath, method: Method, several: bool, images: frozens
 def _executorch_swift(file: PurePosixPath, method: Method) -> list[str]:
     lines = [
         "import ExecuTorch",
+        "import Foundation",
         "",
         f'let path = Bundle.main.path(forResource: {swift_text(file.stem)}, ofType: "pte")!',
         "let module = Module(filePath: path)",
         f"let outputs: [Value] = try module.execute({swift_text(method.function or method.name)}, [",
     ]
     for each in _inputs(method):
-        shape, element = _largest(each), _TYPES.get(each.dtype, (None, None))[0]
-        values = f"Array(repeating: {'false' if element == 'Bool' else 0}, count: {math.prod(shape)})"
-        tensor = f"Tensor<{element}>({values}, shape: {shape})" if element else f'fatalError("{each.dtype}")'
-        lines.append(f"    {tensor},  // {swift_text(each.name)}")
+        lines.append(f"    {_swift_tensor(each)},  // {swift_text(each.name)}")
     return [*lines, "])"]
+
+
+def _swift_tensor(feature: Feature) -> str:
+    shape = _largest(feature)
+    if half := _HALF_TYPES.get(feature.dtype):
+        return f"AnyTensor(data: Data(count: {2 * math.prod(shape)}), shape: {shape}, dataType: .{half})"
+    if feature.dtype not in _TYPES:
+        return f'fatalError("{feature.dtype}")'
+    element, zero = _TYPES[feature.dtype][0], "false" if feature.dtype == "bool" else "0"
+    # Given an array and an empty shape, it would make a tensor of rank 1.
+    values = f"Array(repeating: {zero}, count: {math.prod(shape)}), shape: {shape}" if shape else zero
+    return f"Tensor<{element}>({values})"
 
 
 def _kotlin(file: PurePosixPath, method: Method, library: str, loader: str, value: str) -> list[str]:
