@@ -50,6 +50,9 @@ services:
     command: [worker]
     environment: *fleet
     volumes: [/var/lib/packhouse, /tmp, "cache:/var/cache/packhouse"]
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, "import os, time; assert time.time() - os.path.getmtime(os.environ['PACKHOUSE_DATA_DIR'] + '/worker-alive') < 60"]
     stop_grace_period: 90s # longer than PACKHOUSE_DRAIN_SECONDS
     deploy:
       replicas: ${PACKHOUSE_WORKERS:-2}
@@ -70,7 +73,11 @@ services:
   runner:
     <<: *packhouse
     profiles: [gpu]
-    build: {context: ., dockerfile: deploy/Dockerfile, target: runner}
+    build:
+      context: .
+      dockerfile: deploy/Dockerfile
+      target: runner
+      args: {TORCH_INDEX: "${PACKHOUSE_RUNNER_TORCH_INDEX:-https://download.pytorch.org/whl/cu126}"}
     platform: linux/amd64
     hostname: gpu # the name that benchmarks call it by
     command: [runner, --server, "http://api:8400"]

@@ -37,8 +37,11 @@ USER 10001:10001
 CMD ["worker"]
 
 FROM base AS runner
-# PyPI's torch carries its own CUDA libraries; the host gives only the driver.
-RUN pip install torch
+# torch.compile builds its kernels as it runs.
+RUN apt-get update && apt-get install --yes --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
+# CUDA 12.6 covers V100 to H200. Blackwell needs cu130, which needs driver 580 and drops V100.
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cu126
+RUN pip install --no-deps --index-url "$TORCH_INDEX" torch
 RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(ls /wheel/*.whl)[worker]"
 USER 10001:10001
 CMD ["runner"]

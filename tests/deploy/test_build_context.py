@@ -9,3 +9,9 @@ def test_the_build_context_holds_just_what_is_copied():
     assert "*" in lines
     assert {line[1:] for line in lines if line.startswith("!")} == copied
     assert [source for source in copied if not (ROOT / source).exists()] == []
+
+
+def test_each_image_with_torch_takes_it_from_the_index_given():
+    for target in ("worker", "runner"):
+        assert '--index-url "$TORCH_INDEX" torch' in " ".join(images()[target].all("RUN"))
+    assert " g++ " in " ".join(images()["runner"].all("RUN"))

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,16 @@ import yaml
 
 from packhouse_shared.settings.service import ServiceSettings
 from packhouse_shared.settings.worker import WorkerSettings
-from tests.deploy.files import CHART, SETTINGS, images, parse_command, rendered, tool
+from tests.deploy.files import (
+    CHART,
+    SETTINGS,
+    compose_services,
+    images,
+    make_secrets,
+    parse_command,
+    rendered,
+    tool,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -59,6 +69,25 @@ def test_pods_run_real_commands_as_the_images_user():
             path = Path(image.environment[name])
             assert any(path.is_relative_to(mount["mountPath"]) for mount in container["volumeMounts"])
     assert "envFrom" not in found["runner"]["spec"]["containers"][0]
+
+
+def test_a_worker_is_alive_only_while_it_touches_its_file(tmp_path):
+    (container,) = pods(rendered(*LEAST))["worker"]["spec"]["containers"]
+    make_secrets(tmp_path / ".env")
+    _, *in_compose = compose_services(tmp_path / ".env")["worker"]["healthcheck"]["test"]
+    assert container["startupProbe"]["exec"] == container["livenessProbe"]["exec"] == {"command": in_compose}
+
+    def alive():
+        command = [sys.executable, *in_compose[1:]]
+        return not subprocess.run(
+            command, env={"PACKHOUSE_DATA_DIR": tmp_path}, capture_output=True
+        ).returncode
+
+    assert not alive()
+    (tmp_path / "worker-alive").touch()
+    assert alive()
+    os.utime(tmp_path / "worker-alive", (0, time.time() - 90))
+    assert not alive()
 
 
 @pytest.mark.parametrize("release", ["test", "packhouse", "x" * 53])

@@ -18,3 +18,11 @@ spec:
       {{- include "packhouse.pod" (list $ "worker") | nindent 6 }}
           args: [worker]
           {{- include "packhouse.environment" . | nindent 10 }}
+          startupProbe:
+            exec: &alive
+              command: [python, -c, "import os, time; assert time.time() - os.path.getmtime(os.environ['PACKHOUSE_DATA_DIR'] + '/worker-alive') < 60"]
+            timeoutSeconds: 10
+            failureThreshold: 60
+          livenessProbe:
+            exec: *alive
+            timeoutSeconds: 10
