@@ -43,8 +43,8 @@ def test_a_backup_moves_a_service_to_a_fleet_and_back(servers, tmp_path, hold):
     )
     assert hash_files(service.folder / "data/blobs") == {}
     next((tmp_path / "backup/blobs").glob("*/??/*")).write_text("rot")
-    refusal = service.run("restore", tmp_path / "backup", "--data", tmp_path / "empty", expect=2)
-    assert "is damaged" in refusal.stderr
+    partly = service.run("restore", tmp_path / "backup", "--data", tmp_path / "empty", expect=1)
+    assert "restored 2 builds" in partly.stdout and "is damaged or missing in the backup" in partly.stderr
     assert "neither empty nor" in service.run("backup", tmp_path / "before", expect=2).stderr
 
 

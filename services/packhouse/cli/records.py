@@ -28,7 +28,7 @@ def open_database(settings: "ServiceSettings", *, create: bool = False) -> "Data
     if not (settings.fleet or create or (settings.data_dir / SQLITE_FILE).exists()):
         raise InputError(f"{settings.data_dir} holds no records; give the service's folder with --data")
     database = Database(settings)
-    if create and not settings.fleet:
+    if not settings.fleet:
         schema.migrate(database)
     schema.require_current(database)
     return database

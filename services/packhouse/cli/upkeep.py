@@ -2,14 +2,18 @@
 
 import math
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from packhouse.cli.options import Data
+from packhouse.cli.output import printable, say
 from packhouse.cli.paths import require_existing, require_folder
 from packhouse.cli.records import open_database, service_settings
 from packhouse_shared.errors import InputError
+
+if TYPE_CHECKING:
+    from packhouse_shared.records.backup import Copied
 
 
 def migrate(data: Data = None) -> None:
@@ -45,7 +49,8 @@ def gc(
 
 
 def backup(
-    folder: Annotated[Path, typer.Argument(help="Empty, or an earlier backup.")], data: Data = None
+    folder: Annotated[Path, typer.Argument(help="Empty, or an earlier backup of this service.")],
+    data: Data = None,
 ) -> None:
     """Copy the records and every stored file. Safe while builds run."""
     require_folder(folder)
@@ -55,6 +60,9 @@ def backup(
 
     copied = back_up(open_database(settings), open_store(settings), folder)
     print(f"backed up {copied.builds} builds and {copied.files} files to {folder}")
+    if copied.mended:
+        print(f"mended {copied.mended} damaged copies")
+    _name_lost(copied, "the service")
 
 
 def restore(folder: Annotated[Path, typer.Argument(help="A backup.")], data: Data = None) -> None:
@@ -69,3 +77,12 @@ def restore(folder: Annotated[Path, typer.Argument(help="A backup.")], data: Dat
     store.create()
     copied = restore(Database(settings), store, folder)
     print(f"restored {copied.builds} builds and {copied.files} files")
+    _name_lost(copied, "the backup")
+
+
+def _name_lost(copied: "Copied", where: str) -> None:
+    for line in copied.lost:
+        say(f"error: {printable(line)} is damaged or missing in {where}")
+    if copied.lost:
+        say("All else was copied. Submitting a build again stores its files again.")
+        raise typer.Exit(1)

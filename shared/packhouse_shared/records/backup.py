@@ -1,46 +1,37 @@
-"""Backups that restore into either mode, and into any later release.
+"""Backups that restore into either mode, and into any later release."""
 
-backup.json             the format, the tables' revision, and the records' file with its hash
-records-HASH.jsonl      one row a line, as [table, {column: value}]
-blobs/                  the files, laid out like the embedded store
-"""
-
-import json
-import os
-from dataclasses import dataclass
+import fcntl
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from itertools import groupby, islice
 from operator import itemgetter
 from pathlib import Path
-from typing import Literal
 
-from pydantic import BaseModel, Field, ValidationError
-from sqlalchemy import JSON, Connection, MetaData, Table, func, insert, inspect, select
+from sqlalchemy import JSON, Connection, MetaData, Table, func, insert, inspect, select, update
 
 from packhouse_shared.errors import InputError, MachineError
-from packhouse_shared.hashing import hash_file
 from packhouse_shared.records import schema
+from packhouse_shared.records.backup_folder import BackupFolder, TableRow
+from packhouse_shared.records.blobs import read as read_blob
 from packhouse_shared.records.database import Database, is_postgres
-from packhouse_shared.store import DamagedError, FolderStore, Key, Store
+from packhouse_shared.records.ids import new_id
+from packhouse_shared.records.tables import backups, blobs, builds, files
+from packhouse_shared.store import DamagedError, Key, Store
 
-_INDEX = "backup.json"
-_PARTIAL = "records.partial"
 _BATCH = 1000
-
-
-class _Index(BaseModel):
-    schema_version: Literal[1] = 1
-    revision: str
-    records_sha256: str = Field(pattern="^[0-9a-f]{64}$")
-
-    @property
-    def records_file(self) -> str:
-        return f"records-{self.records_sha256[:16]}.jsonl"
+# A service has rows in these before anyone has used it.
+_BOOKKEEPING = ("projects", "backups")
 
 
 @dataclass
 class Copied:
-    builds: int = 0
+    builds: int
     files: int = 0
+    # Copies in the earlier backup that were damaged.
+    mended: int = 0
+    # A line for each file of which no whole copy was found.
+    lost: list[str] = field(default_factory=list)
 
 
 def _tables(connection: Connection) -> list[Table]:
@@ -54,85 +45,120 @@ def _tables(connection: Connection) -> list[Table]:
     return [table for table in found.sorted_tables if table.name != "alembic_version"]
 
 
-def back_up(database: Database, store: Store, folder: Path) -> Copied:
-    """Into an earlier backup, this copies only new files, and replaces it only once complete."""
-    if folder.exists() and not (folder.is_dir() and (_is_backup(folder) or not any(folder.iterdir()))):
-        raise InputError(f"{folder} is neither empty nor an earlier backup")
-    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    keys: list[Key] = []
-    builds = 0
-    with database.snapshot() as connection, (folder / _PARTIAL).open("w") as file:
-        revision = schema.revision(connection)
-        if revision is None:
-            raise InputError("the database has no tables to back up")
-        for table in _tables(connection):
-            for row in connection.execute(select(table).order_by(*table.primary_key)).mappings():
-                file.write(json.dumps([table.name, dict(row)]) + "\n")
-                builds += table.name == "builds"
-                if table.name == "blobs" and row["stored"]:
-                    keys.append(Key(row["project"], row["sha256"]))
-        file.flush()
-        os.fsync(file.fileno())
-
-    copy = FolderStore(folder / "blobs")
-    for key in keys:
-        if not copy.has(key):
-            try:
-                copy.write(key, store.read(key))
-            except DamagedError as error:
-                raise MachineError(
-                    f"{key}: {error}; if `packhouse gc` ran meanwhile, back up again"
-                ) from error
-
-    index = _Index(revision=revision, records_sha256=hash_file(folder / _PARTIAL))
-    (folder / _PARTIAL).replace(folder / index.records_file)
-    (folder / _PARTIAL).write_text(index.model_dump_json(indent=2) + "\n")
-    (folder / _PARTIAL).replace(folder / _INDEX)
-    kept = {folder / index.records_file, *(folder / "blobs" / str(key) for key in keys)}
-    for path in {*folder.glob("records-*.jsonl"), *folder.glob("blobs/*/??/*")} - kept:
-        path.unlink()
-    return Copied(builds, len(keys))
+def _rows(connection: Connection) -> Iterator[TableRow]:
+    for table in _tables(connection):
+        for row in connection.execute(select(table).order_by(*table.primary_key)).mappings():
+            yield table.name, dict(row)
 
 
-def _is_backup(folder: Path) -> bool:
-    return (folder / _PARTIAL).exists() or any(folder.glob("records-*.jsonl"))
+def _count_builds(connection: Connection) -> int:
+    return connection.scalar(select(func.count()).select_from(builds)) or 0
 
 
-def _read_index(folder: Path) -> _Index:
+def _blobs(connection: Connection) -> dict[Key, bool]:
+    """Every blob that is stored or that a build uses, and whether it is stored."""
+    used = select(files).where(files.c.project == blobs.c.project, files.c.sha256 == blobs.c.sha256).exists()
+    found = connection.execute(select(blobs).where(blobs.c.stored | used).order_by(*blobs.primary_key))
+    return {Key(row.project, row.sha256): row.stored for row in found}
+
+
+def _describe(connection: Connection, key: Key) -> str:
+    uses = select(files.c.path, builds.c.id, builds.c.name, builds.c.version).join(builds)
+    use = connection.execute(
+        uses.where(files.c.project == key.project, files.c.sha256 == key.sha256).order_by(builds.c.id.desc())
+    ).first()
+    return f"{key} ({f'{use.path} of {use.name} {use.version}, build {use.id}' if use else 'in no build'})"
+
+
+def back_up(database: Database, store: Store, path: Path) -> Copied:
+    """Into an earlier backup, this copies only new and damaged files, and replaces it only once complete."""
+    folder, backup_id = BackupFolder(path), new_id()
+    folder.create()
+    with folder.locked(fcntl.LOCK_EX) as descriptor:
+        _require_own(database, folder)
+        with database.write() as connection:
+            connection.execute(insert(backups).values(id=backup_id))
+        with database.snapshot() as connection:
+            revision = schema.revision(connection)
+            assert revision
+            folder.stage(_rows(connection))
+            copied, wanted = Copied(_count_builds(connection)), _blobs(connection)
+        for key, stored in wanted.items():
+            # A good copy is kept even of a file that the service has lost.
+            if not _is_whole(folder.store, key):
+                was_there = folder.store.has(key)
+                if not (stored and _copy(read_blob(database, store, key), folder.store, key)):
+                    with database.read() as connection:
+                        copied.lost.append(_describe(connection, key))
+                    continue
+                copied.mended += was_there
+            copied.files += 1
+        folder.commit(backup_id, revision, wanted, descriptor)
+    return copied
+
+
+def _is_whole(store: Store, key: Key) -> bool:
     try:
-        index = _Index.model_validate_json((folder / _INDEX).read_bytes())
-        intact = hash_file(folder / index.records_file) == index.records_sha256
-    except (OSError, ValidationError):
-        raise InputError(f"{folder} is not a complete backup that this release can read") from None
-    if not intact:
-        raise InputError(f"{folder / index.records_file} is damaged")
-    return index
+        deque(store.read(key), maxlen=0)
+    except MachineError:
+        return False
+    return True
 
 
-def restore(database: Database, store: Store, folder: Path) -> Copied:
+def _copy(chunks: Iterable[bytes], store: Store, key: Key) -> bool:
+    try:
+        store.write(key, chunks)
+    except DamagedError:
+        return False
+    return True
+
+
+def _require_own(database: Database, folder: BackupFolder) -> None:
+    index = folder.index()
+    with database.snapshot() as connection:
+        if index and index.id:
+            own = connection.scalar(select(backups.c.id).filter_by(id=index.id)) is not None
+        elif marks := set(_marks(folder.legible_rows())):
+            own = not marks.isdisjoint(_marks(_rows(connection)))
+        else:
+            own = not folder.holds_files()
+    if not own:
+        raise InputError(
+            f"{folder.path} holds a backup of another service, or of a later state of this one, and is left "
+            "as it is. If this service has lost its records, use `packhouse restore`; or give an empty folder"
+        )
+
+
+def _marks(rows: Iterable[TableRow]) -> Iterator[tuple[str, object]]:
+    """Values that two services would not have in common, for a backup whose id is not known."""
+    for table, row in rows:
+        if mark := row.get("id") or row.get("seed") or row.get("created_at"):
+            yield table, mark
+
+
+def restore(database: Database, store: Store, path: Path) -> Copied:
     """One transaction: if anything fails, the database is left as it was."""
-    index = _read_index(folder)
-    source = FolderStore(folder / "blobs")
-    copied = Copied()
-    with database.write() as connection, (folder / index.records_file).open() as file:
+    folder = BackupFolder(path)
+    index = folder.checked_index()
+    with folder.locked(fcntl.LOCK_SH), database.write() as connection:
         _clear(connection)
         schema.upgrade(connection, index.revision)
         tables = {table.name: table for table in _tables(connection)}
-        for name, group in groupby(map(json.loads, file), key=itemgetter(0)):
+        for name, group in groupby(folder.rows(index), key=itemgetter(0)):
             while rows := [row for _, row in islice(group, _BATCH)]:
                 connection.execute(insert(tables[name]), rows)
-                copied.builds += len(rows) if name == "builds" else 0
         _advance_sequences(connection, list(tables.values()))
-        stored = select(tables["blobs"].c.project, tables["blobs"].c.sha256).filter_by(stored=True)
-        for key in [Key(*row) for row in connection.execute(stored)]:
-            if not source.has(key):
-                raise InputError(f"{folder / 'blobs' / str(key)} is missing from the backup")
-            try:
-                store.write(key, source.read(key))
-            except DamagedError:
-                raise InputError(f"{folder / 'blobs' / str(key)} is damaged") from None
-            copied.files += 1
         schema.upgrade(connection)
+        copied = Copied(_count_builds(connection))
+        for key, stored in _blobs(connection).items():
+            # A fleet's bucket may have outlived its database.
+            whole = _copy(folder.store.read(key), store, key) or _is_whole(store, key)
+            if whole != stored:
+                connection.execute(update(blobs).filter_by(**key._asdict()).values(stored=whole))
+            if whole:
+                copied.files += 1
+            else:
+                copied.lost.append(_describe(connection, key))
     return copied
 
 
@@ -140,7 +166,7 @@ def _clear(connection: Connection) -> None:
     """Drops the empty tables that `migrate` or a first start made, as the backup's may be older."""
     tables = _tables(connection)
     for table in tables:
-        if table.name != "projects" and connection.execute(select(table).limit(1)).first():
+        if table.name not in _BOOKKEEPING and connection.execute(select(table).limit(1)).first():
             raise InputError(f"the database already holds {table.name}; restore only into an empty one")
     if not inspect(connection).has_table("alembic_version"):
         return

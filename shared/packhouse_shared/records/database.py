@@ -1,10 +1,12 @@
 """Connections and transactions that behave alike on SQLite and Postgres."""
 
 import functools
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, Double, Row, Table, create_engine, event, exc, make_url
@@ -75,6 +77,7 @@ class Database:
             self._begin, self._writer = "BEGIN", nullcontext()
         else:
             settings.data_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
+            _make_private(settings.data_dir / SQLITE_FILE)
             self._engine = create_engine(
                 make_url("sqlite://").set(database=str(settings.data_dir / SQLITE_FILE)),
                 isolation_level="AUTOCOMMIT",
@@ -133,6 +136,14 @@ def allow_pauses(connection: Connection) -> None:
     """Lets this transaction wait on something else, such as the store."""
     if is_postgres(connection):
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+
+
+def _make_private(file: Path) -> None:
+    """The records hold the signing key, and their folder may be open to all. SQLite's logs copy this mode."""
+    if not file.exists():
+        file.touch(0o600)
+    elif file.stat().st_mode & 0o007 and file.stat().st_uid == os.geteuid():
+        file.chmod(0o600)
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: Any) -> None:

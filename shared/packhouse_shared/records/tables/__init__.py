@@ -2,6 +2,7 @@
 
 from packhouse_shared.records.tables.access import projects, tokens
 from packhouse_shared.records.tables.apps import app_builds, app_models, apps
+from packhouse_shared.records.tables.backups import backups
 from packhouse_shared.records.tables.base import metadata
 from packhouse_shared.records.tables.benchmarks import benchmark_items, benchmarks, runners, timings
 from packhouse_shared.records.tables.builds import blobs, builds, entries, files, jobs, requests, totals
@@ -22,6 +23,7 @@ __all__ = [
     "app_builds",
     "app_models",
     "apps",
+    "backups",
     "benchmark_items",
     "benchmarks",
     "blobs",
