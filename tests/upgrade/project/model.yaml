@@ -1,0 +1,4 @@
+name: tiny
+version: 1
+source: {python: "model.py:build"}
+targets: [coreml, executorch, lite]
