@@ -109,4 +109,6 @@ def test_without_a_sandbox_or_tokens_only_the_owner_runs_code(without_sandbox, t
         assert neighbour.wait(neighbour.submit(quick_config()).id).status == "succeeded"
         retry = service.http().post(f"/builds/{build.id}/retry", headers={"Origin": service.url})
         assert retry.status_code == 403 and "no sandbox" in retry.text
+        service.api.popen.terminate()
+        service.api.popen.wait(60)
     assert not file.exists()

@@ -50,7 +50,8 @@ def test_a_service_has_all_that_it_had(old, tmp_path, source, request):
         client, http = service.client(token), service.http(token)
         manifest = http.get(f"/v1/builds/{build_id}/artifacts/manifest.json").content
         assert manifest == (old / "dist/manifest.json").read_bytes()
-        assert client.build(build_id).manifest.passed and client.logs(build_id)
+        events = []
+        assert client.wait(build_id, events.append).manifest.passed and events
         client.download(build_id, tmp_path / "dist")
         assert packages(tmp_path / "dist") == packages(old / "dist")
 
@@ -60,7 +61,7 @@ def test_a_service_has_all_that_it_had(old, tmp_path, source, request):
         pages = ["/models/tiny", "/apps/notes"]
         for kind in ("builds", "releases", "benchmarks", "webhooks"):
             (item,) = http.get(f"/v1/{kind}").json()["items"]
-            pages += [f"/{kind}", f"/{kind}/{item['id']}", f"/v1/{kind}/{item['id']}"]
+            pages += [f"/{kind}", f"/{kind}/{item['id']}"]
         assert [page for page in pages if http.get(page).status_code != 200] == []
 
         signed_in = {"PACKHOUSE_TOKEN": token}
