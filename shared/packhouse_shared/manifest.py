@@ -11,6 +11,7 @@ from packhouse_shared.errors import Cause, PackhouseError
 from packhouse_shared.interface import Method
 
 Level = Literal["emulated", "host", "device"]
+Processor = Literal["cpu", "gpu", "neural_engine"]
 
 
 class SourceRecord(BaseModel):
@@ -92,6 +93,8 @@ class Verification(BaseModel):
     calibration_samples: int = 0
     top1_agreement: float | None = None
     outputs: list[OutputComparison] = []
+    # The processors that a device rule keeps a Core ML package from.
+    ruled_out: list[Processor] = []
 
 
 class Contents(BaseModel):

@@ -20,6 +20,8 @@ REPAIRS: dict[str, str] = {
     "keep-portable": "keeps out of XNNPACK the operators that it fails on",
     "clamp-constants": "clamps mask constants and epsilons that fp16 can't hold",
     "exact-decisions": "keeps fp32 on the way to an argmax, a comparison or a cast to integers",
+    "exact-spectra": "keeps fp32 in a spectrogram, whose quiet bins fp16 would lose",
+    "exact-counters": "keeps fp32 in state that counts or sums, and where its value is used",
     "balance-activations": "evens out the input channels of int8 layers, where a few are far larger",
     "float-activations": "keeps a lite model's int8 weights, but computes its linear layers in float",
     "keep-fp32": "keeps the fewest operators in fp32 that meet the gate",

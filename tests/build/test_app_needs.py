@@ -139,10 +139,12 @@ def build():
 
 
 def test_state_starts_at_the_models_value_and_lasts_between_calls(build):
-    built = build(COUNTER, targets=EVERY_RUNTIME).passed()
-    for target in EVERY_RUNTIME:
-        step = built.session(target["name"])
+    built = build(COUNTER, targets=EVERY_RUNTIME)
+    for target in ("coreml", "xnnpack"):
+        step = built.session(target)
         assert [step(x=torch.ones(3))["output"][0].item() for _ in range(3)] == [22, 24, 26]
+    (refusal,) = built.manifest.failures
+    assert refusal.target == "delegate" and "can't pass state to Core ML: total" in refusal.message
 
 
 def test_an_os_too_old_for_state_fails_alone(build):

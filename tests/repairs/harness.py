@@ -1,19 +1,17 @@
 """Converts and runs small models in this process, with the real converters and runtimes."""
 
-import inspect
 import io
 import tempfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch.utils import _pytree as pytree
 
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.formats import FORMATS
-from packhouse_shared.interface import Port, Range
+from packhouse_shared.interface import Port
 from packhouse_shared.manifest import CapturedMethod
+from packhouse_workers.bench.cases.models import LENGTHS, SideBySide, draw
 from packhouse_workers.capture.routes import export, flexible_spans
 from packhouse_workers.diagnosis.remedies import Remedy
 from packhouse_workers.formats import load_runtime
@@ -25,80 +23,12 @@ from packhouse_workers.ir.saved import SavedSample
 from packhouse_workers.ir.tensors import dtype_name
 from packhouse_workers.stages.convert import drive
 from packhouse_workers.verify.measure import measure
+from packhouse_workers.verify.runtime import StandIn
 
 CORE_ML = {"format": "coreml", "precision": "fp32"}
 HALF = {"format": "coreml"}
 PORTABLE = {"format": "executorch", "backend": "portable"}
 XNNPACK = {"format": "executorch"}
-
-# The flexible size: its range, then its value in each sample. The first is the one captured.
-LENGTHS, _SIZES = Range(min=6, max=24), (12, 6, 24, 13)
-# A case is a function whose parameters are named after these. `n` is the flexible size.
-INPUTS = {
-    "x": lambda n: torch.randn(4, 6),
-    "y": lambda n: torch.randn(4, 6),
-    "v": lambda n: torch.randn(6),
-    "one": lambda n: torch.randn(()),
-    "pos": lambda n: torch.rand(4, 6) * 0.9 + 0.05,
-    "seq": lambda n: torch.randn(2, 4, 6),
-    "img": lambda n: torch.randn(2, 4, 6, 8),
-    "vol": lambda n: torch.randn(1, 4, 4, 6, 6),
-    "wave": lambda n: torch.randn(2, 96),
-    "grid": lambda n: torch.rand(2, 3, 5, 2) * 2.6 - 1.3,
-    "six": lambda n: torch.randn(2, 3, 2, 2, 3, 4),
-    "z": lambda n: torch.randn(4, 6, dtype=torch.complex64),
-    "f64": lambda n: torch.randn(4, 6, dtype=torch.float64),
-    "f16": lambda n: torch.randn(4, 6).half(),
-    "i": lambda n: torch.randint(-20, 20, (4, 6)),
-    "j": lambda n: torch.randint(1, 7, (4, 6)) * (torch.randint(2, (4, 6)) * 2 - 1),
-    "i32": lambda n: torch.randint(-20, 20, (4, 6), dtype=torch.int32),
-    "u8": lambda n: torch.randint(256, (4, 6), dtype=torch.uint8),
-    "ids": lambda n: torch.randint(4, (4, 6)),
-    "rows": lambda n: torch.randperm(4)[:3],
-    "at": lambda n: torch.randint(3, ()),
-    "m": lambda n: torch.randperm(24).reshape(4, 6) < 11,
-    "keep": lambda n: torch.randperm(4) < 2,
-    "text": lambda n: torch.randn(2, n, 4),
-    "sound": lambda n: torch.randn(2, 4, n),
-    "strip": lambda n: torch.randn(1, 4, n, 8),
-    "tokens": lambda n: torch.randint(4, (2, n)),
-}
-
-
-class Case(torch.nn.Module):
-    """A function of the named inputs. Its keyword-only parameters are its layers."""
-
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-        layers = function.__kwdefaults__ or {}
-        self.layers = torch.nn.ModuleDict(layers)
-        self.inputs = [name for name in inspect.signature(function).parameters if name not in layers]
-
-    def forward(self, *tensors):
-        return [each.resolve_conj() for each in pytree.tree_leaves(self.function(*tensors))]
-
-
-class SideBySide(torch.nn.Module):
-    """Many cases as one model, as a lowering's cost is mostly fixed."""
-
-    def __init__(self, cases):
-        super().__init__()
-        self.cases = torch.nn.ModuleDict({name: Case(function) for name, function in cases.items()})
-        self.inputs = list(dict.fromkeys(name for case in self.cases.values() for name in case.inputs))
-
-    def forward(self, *tensors):
-        given = dict(zip(self.inputs, tensors, strict=True))
-        return {
-            f"{name}_{number}": result
-            for name, case in self.cases.items()
-            for number, result in enumerate(case(*map(given.get, case.inputs)))
-        }
-
-
-def _draw(name, number):
-    torch.manual_seed(zlib.crc32(name.encode(), number))
-    return INPUTS[name](_SIZES[number % len(_SIZES)])
 
 
 class Capture:
@@ -111,7 +41,7 @@ class Capture:
         self._samples = []
         with torch.no_grad():
             for number in range(samples):
-                inputs = {name: _draw(name, number) for name in model.inputs}
+                inputs = {name: draw(name, number) for name in model.inputs}
                 info = SampleInfo(real=False, calibration=number < samples // 2)
                 outputs = model(*(each.clone() for each in inputs.values()))
                 self._samples.append(SavedSample(inputs, outputs, info))
@@ -149,6 +79,7 @@ class Capture:
 class Built:
     converted: Converted
     outputs: list
+    device_rules: list
 
     @property
     def repairs(self):
@@ -171,4 +102,5 @@ def build(capture, target, *, skip=(), diagnose=False):
         converted = drive(job)
         runtime = load_runtime(path, kind.name)
         (method,) = runtime.interface.methods
-        return Built(converted, measure(runtime, method, capture.samples(method)).outputs)
+        findings = runtime.device_rules() if isinstance(runtime, StandIn) else []
+        return Built(converted, measure(runtime, method, capture.samples(method)).outputs, findings)

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from packhouse_shared.errors import RefusedError
-from tests.repairs.cases.indexing import added
+from packhouse_workers.bench.cases.indexing import added
 from tests.repairs.harness import CORE_ML, PORTABLE, XNNPACK, Capture, build
 
 pytestmark = pytest.mark.slow

@@ -1,18 +1,13 @@
-"""Every use of an operator in `cases` gives PyTorch's result, at the first attempt.
+"""Every use of an operator in `bench.cases` gives PyTorch's result at the first attempt, in a safe form."""
 
-The slower groups run only with ALL_OPERATORS=1. Set it after changing a rewrite or a lowering.
-"""
-
-import os
 from functools import cache
 
 import pytest
 
-from tests.repairs.cases import GROUPS
-from tests.repairs.harness import CORE_ML, XNNPACK, Capture, build
+from packhouse_workers.bench.cases import GROUPS
+from tests.repairs.harness import CORE_ML, HALF, XNNPACK, Capture, build
 
 pytestmark = pytest.mark.slow
-QUICK = ["reading", "writing", "types", "rank", "convolutions"]
 
 
 @cache
@@ -21,8 +16,15 @@ def captured(group):
 
 
 @pytest.mark.parametrize("target", [CORE_ML, XNNPACK], ids=["coreml", "executorch"])
-@pytest.mark.parametrize("group", GROUPS if os.environ.get("ALL_OPERATORS") else QUICK)
+@pytest.mark.parametrize("group", GROUPS)
 def test_gives_pytorchs_result(group, target):
     built = build(captured(group), target)
     assert len(built.outputs) >= len(GROUPS[group])
     assert built.wrong() == {}
+    # A kernel that is an input has no other form.
+    assert {each.rule for each in built.device_rules} <= {"computed-kernel"}
+
+
+def test_the_safe_forms_hold_in_fp16():
+    built = build(captured("device"), HALF)
+    assert (built.wrong(), built.device_rules) == ({}, [])

@@ -9,6 +9,7 @@ from packhouse_shared.config.benchmarks import BenchmarkConfig
 from packhouse_shared.documents import suggestion
 from packhouse_shared.errors import InputError
 from packhouse_shared.manifest import Manifest
+from packhouse_shared.readers.mil.rules import usable_units
 
 # Where a capture's index and samples go among the files that a runner is sent.
 REFERENCE_FOLDER = ".reference"
@@ -68,7 +69,8 @@ def package_work(manifest: Manifest, options: BenchmarkConfig) -> list[PackageWo
                 gates=config.gates_for(config.target(package.target)),
                 calibrated=package.verification.calibration_samples > 0,
             )
-            works += for_each_unit(work, options.compute_units)
+            units = [usable_units(package.verification.ruled_out, each) for each in options.compute_units]
+            works += for_each_unit(work, units)
     if not works:
         raise InputError("the build has no package that passed")
     return works

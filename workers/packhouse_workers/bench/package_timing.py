@@ -46,11 +46,18 @@ def time_calls(
 ) -> list[dict[str, Any]]:
     wanted, file = PackageWork.model_validate(work), Path(path)
     folder = CaptureFolder(Path(reference)) if reference else None
-    load: Callable[[], Runtime] = partial(load_runtime, file, wanted.format)
+    load: Callable[[], Runtime | None] = partial(load_runtime, file, wanted.format)
     if wanted.format == "coreml":
         load = coreml_device.loader(file, wanted.compute_units or "all")
+    elif wanted.runtime == "executorch-coreml":
+        from packhouse_workers.formats.executorch.run import load_native
+
+        load = partial(load_native, file)
     resident = _memory("VmRSS")
     runtime = load()
+    if runtime is None or runtime.level == "emulated":
+        reason = "this machine can only emulate it, and an emulator's time is not a device's"
+        return [asdict(wanted.unmeasured("skipped", reason))]
     calls = [
         (method, _features(method, _inputs(method, folder, inputs))) for method in runtime.interface.methods
     ]

@@ -80,7 +80,8 @@ def time_package(
 
     try:
         calls = in_child("time_calls", path=path, reference=reference, inputs=inputs)
-        cold, warm = in_child("time_loads", path=path)
+        is_timed = any(each["status"] == "ok" for each in calls)
+        cold, warm = in_child("time_loads", path=path) if is_timed else (None, None)
         loads = {"cold_load_ms": cold, "warm_load_ms": warm}
         results = TypeAdapter(list[PackageResult]).validate_python([each | loads for each in calls])
     except (RefusedError, InputError, ValidationError) as error:

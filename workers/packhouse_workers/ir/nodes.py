@@ -1,7 +1,7 @@
 """Questions about one node of a graph."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -47,6 +47,16 @@ def arguments(node: Node) -> list[Any]:
 def evaluate(node: Node, values: Mapping[Node, Any]) -> Any:
     args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
     return node.target(*args, **kwargs)  # type: ignore[operator]
+
+
+def ancestors(nodes: Iterable[Node]) -> set[Node]:
+    """The nodes, and every tensor that they are computed from."""
+    found, pending = set(), list(nodes)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += [each for each in node.all_input_nodes if not isinstance(value(each), SYMBOLIC)]
+    return found
 
 
 def origin(node: Node) -> str:

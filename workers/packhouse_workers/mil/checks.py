@@ -59,7 +59,13 @@ def checked_inputs(function: Function, given: Mapping[str, Tensor]) -> dict[str,
     names = [feature.name for feature in function.inputs]
     if unknown := [name for name in given if name not in names]:
         raise InputError(f"{function.name} has no input {', '.join(unknown)}; it takes {', '.join(names)}")
-    return {feature.name: _checked(feature, given.get(feature.name)) for feature in function.inputs}
+    values = {feature.name: _checked(feature, given.get(feature.name)) for feature in function.inputs}
+    listed = function.listed_inputs
+    shapes = tuple(list(values[each.name].shape) for each in listed)
+    if listed and shapes not in zip(*(each.enumerated_shapes for each in listed), strict=False):
+        found = " and ".join(f"{each.name} of {shape}" for each, shape in zip(listed, shapes, strict=True))
+        raise InputError(f"the inputs {found} don't go together: Core ML pairs their listed shapes by index")
+    return values
 
 
 def _checked(feature: Feature, value: Tensor | None) -> Tensor:
@@ -69,7 +75,7 @@ def _checked(feature: Feature, value: Tensor | None) -> Tensor:
         return torch.full(default_shape(feature), feature.default_value)
     shape = list(value.shape)
     if feature.enumerated_shapes and shape not in feature.enumerated_shapes:
-        allowed = ", ".join(map(str, feature.enumerated_shapes))
+        allowed = ", ".join(dict.fromkeys(map(str, feature.enumerated_shapes)))
         raise InputError(f"the input {feature.name} has the shape {shape}, but must be one of {allowed}")
     fits = len(shape) == len(feature.shape) and all(map(admits, feature.shape, shape))
     if not fits and not feature.enumerated_shapes:

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from packhouse_shared.errors import InputError
 from packhouse_shared.interface import INTERFACE_KEY, Feature, Interface, Method, Port
 from packhouse_shared.manifest import Level
-from packhouse_shared.readers.mil import read_model
+from packhouse_shared.readers.mil import read_model, rules
 from packhouse_workers.ir.tensors import Tensors
 from packhouse_workers.mil.executor import Executor
 from packhouse_workers.mil.hazards import SumWatcher
@@ -36,6 +36,9 @@ class Emulated:
 
     def warnings(self) -> list[str]:
         return list(self._sums.findings)
+
+    def device_rules(self) -> list[rules.Finding]:
+        return rules.check(self._executor.model)
 
 
 def read_interface(model: Any, path: Path) -> Interface:

@@ -22,6 +22,10 @@ _UNINITIALISED = overloads(
 def fold(graph: Graph, node: Node) -> bool:
     if not isinstance(node.target, torch._ops.OpOverload) or not tensors_in(node):
         return False
+    if isinstance(empty := value(node), torch.Tensor) and is_static(node) and not empty.numel():
+        # Runtimes stumble on tensors without elements. As a constant, it drops out of whatever takes it.
+        graph.substitute(node, graph.add_constant(node.name, torch.empty(empty.shape, dtype=empty.dtype)))
+        return True
     if any(source not in graph.constants for source in node.all_input_nodes):
         return False
     if torch.Tag.nondeterministic_seeded in node.target.tags:

@@ -6,6 +6,7 @@ from typing import Any
 
 from packhouse_shared.errors import InputError, RefusedError
 from packhouse_shared.manifest import Verification
+from packhouse_shared.readers.mil.rules import ruled_out
 from packhouse_workers.formats import load_runtime, runtime_module
 from packhouse_workers.ir.folder import CaptureFolder, CaptureIndex
 from packhouse_workers.ir.saved import read_sample
@@ -14,7 +15,7 @@ from packhouse_workers.stages.contents import read_contents
 from packhouse_workers.verify.compare import MAX_PSNR_DB
 from packhouse_workers.verify.gates import Measured
 from packhouse_workers.verify.measure import Measurement, measure
-from packhouse_workers.verify.runtime import Runtime, find_method
+from packhouse_workers.verify.runtime import Runtime, StandIn, find_method
 
 
 def verify(path: str, format_name: str, capture: str, calibrated: bool) -> dict[str, Any]:
@@ -52,6 +53,11 @@ def _run(
     verification = measured.verification
     verification.level = runtime.level
     measured.methods = runtime.interface.methods
+    if isinstance(runtime, StandIn):
+        findings = runtime.device_rules()
+        verification.ruled_out = ruled_out(findings)
+        measured.broken_rules = [str(each) for each in findings if each.blocks]
+        measured.warnings += [str(each) for each in findings if not each.blocks]
     measurements: list[Measurement] = []
     for source in index.methods:
         progress(message=f"running {source.name}")

@@ -30,6 +30,8 @@ class Measured(BaseModel):
     methods: list[Method] = []
     contents: Contents | None = None
     warnings: list[str] = []
+    # Device rules whose faults a package could have avoided.
+    broken_rules: list[str] = []
     # Why the package could not be run, if it couldn't.
     error: str | None = None
 
@@ -171,6 +173,9 @@ def apply_gates(measured: Measured, size_bytes: int, gates: Gates, is_classifier
                 results.append(
                     _unmeasured("outputs", None, f"gates.outputs: there is no {key!r}; {hint}", key)
                 )
+    if measured.broken_rules:
+        message, count = "; ".join(measured.broken_rules), len(measured.broken_rules)
+        results.append(GateResult(name="device_rules", limit=0, value=count, passed=False, message=message))
     if gates.max_size is not None:
         message = f"the package has {size_bytes:,} bytes, and {gates.max_size:,} are allowed"
         passed = size_bytes <= gates.max_size

@@ -1,7 +1,7 @@
 """Runs a package as if it were the source model, by applying the mapping stored in it."""
 
 from collections.abc import Iterable
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import torch
 
@@ -9,6 +9,7 @@ from packhouse_shared.documents import suggestion
 from packhouse_shared.errors import InputError, RefusedError
 from packhouse_shared.interface import Feature, Interface, Method, Port, format_shape
 from packhouse_shared.manifest import Level
+from packhouse_shared.readers.mil.rules import Finding
 from packhouse_workers.ir.tensors import Tensors, cast_losslessly, torch_dtype
 
 
@@ -27,6 +28,14 @@ class Runtime(Protocol):
 
     def warnings(self) -> list[str]:
         """What the runs so far showed about the package."""
+
+
+@runtime_checkable
+class StandIn(Protocol):
+    """A runtime that emulates a device's, and so would not show its faults."""
+
+    def device_rules(self) -> list[Finding]:
+        """Those that the package breaks."""
 
 
 def same_ports(tensors: Iterable[Feature]) -> list[Port]:

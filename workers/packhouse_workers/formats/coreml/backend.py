@@ -71,7 +71,7 @@ class CoreML(GraphBackend):
         program, methods = Program(), [each.method for each in compressed]
         for each in compressed:
             each.method.function = each.method.name if len(methods) > 1 else "main"
-            program.add_function(each.method.function, self._function(each))
+            program.add_function(each.method.function, self._function(each, len(methods) > 1))
         program.default_function_name = methods[0].function
         program.export_as_multifunction = len(methods) > 1
 
@@ -79,7 +79,7 @@ class CoreML(GraphBackend):
         classifier = _classifier(self.job, program, methods, self.converted)
         _save(self, package.serialize(program, self._opset, path, classifier), methods, path)
 
-    def _function(self, compressed: CompressedMethod) -> Any:
+    def _function(self, compressed: CompressedMethod, is_one_of_several: bool) -> Any:
         job, graph, method, weights = self.job, compressed.graph, compressed.method, compressed.weights
         is_half = self.storage.computes_in_half
         if Remedy.KEEP_FP32 in job.remedies:
@@ -94,16 +94,17 @@ class CoreML(GraphBackend):
             self.converted.details["fp16_errors"] = largest_errors(errors)
 
         progress(message=f"writing {method.name} as MIL")
-        scope = Scope(graph, self.ledger, in_fp32, {each.weight.node: each.stored for each in weights})
+        stored = {each.weight.node: each.stored for each in weights}
+        scope = Scope(graph, self.ledger, in_fp32, stored, is_one_of_several)
         function = build_function(scope, method, features.name_features(method), self._opset)
         described, warnings = features.input_types(
             method, job.capture.index.images, self._opset >= ct.target.iOS18
         )
         function.set_input_types(tuple(described))
         self.converted.warnings += warnings
-        if exact := [state.name for state in method.state if "float" not in state.dtype]:
+        if long := [state.name for state in method.state if state.dtype == "int64"]:
             self.converted.warnings.append(
-                f"Core ML holds state in fp16, which counts only up to 2,048: {', '.join(exact)}"
+                f"Core ML counts in 32 bits, and on some processors only to 2^24 exactly: {', '.join(long)}"
             )
         return function
 

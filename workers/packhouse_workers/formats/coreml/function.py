@@ -11,8 +11,10 @@ from torch.fx import Node
 
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import Method
+from packhouse_workers.diagnosis.counters import running_sums
 from packhouse_workers.formats.coreml.ops import DIALECT, LOWERINGS
-from packhouse_workers.formats.coreml.site import Scope, Site, cast
+from packhouse_workers.formats.coreml.site import Scope, Site
+from packhouse_workers.formats.coreml.state import State
 from packhouse_workers.ir.annotations import IN_FP32
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.nodes import arguments, overloads, signature, tensors_in, value
@@ -39,7 +41,7 @@ def build_function(scope: Scope, method: Method, state_names: list[str], opset: 
         if causes := legalize(graph, DIALECT, scope.ledger):
             break
         in_fp32 = {node for node in graph.operations() if IN_FP32.of(node)}
-        scope = Scope(graph, scope.ledger, in_fp32, scope.compressed)
+        scope = Scope(graph, scope.ledger, in_fp32, scope.compressed, scope.is_one_of_several)
     hint = "raise min_os, fix the inputs' shapes, or write this step with simpler operators"
     causes = causes or [node_cause(node, f"{node.target} {why}", hint) for node, why in rejected.items()]
     raise RefusedError("Core ML can't run this model", causes)
@@ -62,18 +64,21 @@ def _build(
         feature.name: mb.placeholder(shape_of(value(node)), dtype=_TYPES[_FEATURE_KINDS[feature.dtype]])
         for feature, node in zip(inputs, graph.inputs, strict=True)
     }
-    for name, initial in zip(state_names, graph.state.values(), strict=True):
-        placeholders[name] = mb.state_tensor_placeholder(tuple(initial.shape) or (1,), dtype=types.fp16)
+    wide = {
+        node for node, steps in running_sums(graph).items() if any(each in scope.in_fp32 for each in steps)
+    }
+    states = {
+        name: State(initial, node in wide)
+        for name, (node, initial) in zip(state_names, graph.state.items(), strict=True)
+    }
+    placeholders |= {name: state.placeholder for name, state in states.items()}
 
     with Function(placeholders, opset_version=opset) as function:
         scope.values |= {
             node: function.inputs[each.name] for each, node in zip(inputs, graph.inputs, strict=True)
         }
-        states = [function.inputs[name] for name in state_names]
-        scope.values |= {
-            node: _read_state(state, graph.state[node])
-            for node, state in zip(graph.state, states, strict=True)
-        }
+        for node, (name, state) in zip(graph.state, states.items(), strict=True):
+            scope.values[node] = state.read(function.inputs[name])
         rejected = {}
         for node in _needed(graph):
             try:
@@ -90,8 +95,8 @@ def _build(
         if rejected:
             return function, rejected
         end = Site(scope, graph.output)
-        for state, initial, update in zip(states, graph.state.values(), graph.outputs, strict=False):
-            _write_state(state, initial, end(update, "fp16"))
+        for (name, state), update in zip(states.items(), graph.outputs, strict=False):
+            state.write(function.inputs[name], end(update, state.kind))
         function.set_outputs(
             [
                 mb.identity(x=end(node, _FEATURE_KINDS[port.feature.dtype]), name=port.feature.name)
@@ -154,18 +159,3 @@ def _stand_in(at: Site, shape_of: Any) -> Any:
         variable._sym_type, variable._sym_val = types.tensor(variable.dtype, shape_of(tensor)), None
         variables.append(variable)
     return variables[0] if isinstance(value(at.node), torch.Tensor) else variables
-
-
-# Core ML starts every state at zero, so it holds the difference from the model's initial value.
-def _read_state(state: Var, initial: torch.Tensor) -> Var:
-    current = mb.read_state(input=state)
-    if initial.any():
-        current = mb.add(x=current, y=initial.half().reshape(current.shape).numpy())
-    return current if initial.dim() else mb.squeeze(x=current)
-
-
-def _write_state(state: Var, initial: torch.Tensor, update: Var) -> None:
-    update = update if initial.dim() else mb.expand_dims(x=update, axes=[0])
-    if initial.any():
-        update = mb.sub(x=update, y=initial.half().reshape(update.shape).numpy())
-    mb.coreml_update_state(state=state, value=cast(update, "fp16"))

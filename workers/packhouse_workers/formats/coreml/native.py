@@ -8,6 +8,7 @@ from typing import Any
 import coremltools as ct
 import torch
 
+from packhouse_shared.bench.results import ComputeUnits
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import Interface, Method
 from packhouse_shared.manifest import Level
@@ -17,14 +18,18 @@ from packhouse_workers.ir.tensors import Tensors
 class Native:
     level: Level = "host"
 
-    def __init__(self, path: Path, interface: Interface) -> None:
+    def __init__(self, path: Path, interface: Interface, units: ComputeUnits) -> None:
         self.interface = interface
         # Opening a package rewrites its manifest, so Core ML gets a copy.
         self._folder = tempfile.TemporaryDirectory()
         copy = str(shutil.copytree(path, Path(self._folder.name, path.name)))
         several = len(interface.methods) > 1
         self._models = {
-            method.name: ct.models.MLModel(copy, function_name=method.function if several else None)
+            method.name: ct.models.MLModel(
+                copy,
+                compute_units=ct.ComputeUnit[units.upper()],
+                function_name=method.function if several else None,
+            )
             for method in interface.methods
         }
         self._states: dict[str, Any] = {}

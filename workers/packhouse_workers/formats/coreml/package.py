@@ -13,6 +13,8 @@ from coremltools.converters.mil.converter import (
     mil_convert_to_proto,
 )
 
+from packhouse_workers.formats.coreml.features import write_shapes
+
 # Folding, fusing and the choice of precision are done before MIL, so few of the usual passes are left.
 _PASSES = [
     "common::dead_code_elimination",
@@ -63,6 +65,9 @@ def serialize(program: Any, opset: Any, path: Path, classifier: Any = None) -> A
         specification_version=opset,
         classifier_config=classifier,
     )
+    described = {each.name: each for each in spec.description.functions}
+    for name, function in program.functions.items():
+        write_shapes(described.get(name, spec.description), function.input_types or ())
     return spec
 
 

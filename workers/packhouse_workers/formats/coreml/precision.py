@@ -3,9 +3,11 @@
 from torch.fx import Node
 
 from packhouse_shared.interface import Method
+from packhouse_workers.diagnosis.counters import around_counters
 from packhouse_workers.diagnosis.decisions import leading_to_decisions
 from packhouse_workers.diagnosis.keep_fp32 import fewest_in_fp32
 from packhouse_workers.diagnosis.remedies import Remedy
+from packhouse_workers.diagnosis.spectra import front_end
 from packhouse_workers.formats.backend import Conversion
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.nodes import work
@@ -22,6 +24,9 @@ def choose_fp32(job: Conversion, graph: Graph, method: Method, ledger: Ledger) -
     chosen: set[Node] = set()
     if ledger.allows("exact-decisions") and work(deciding := leading_to_decisions(graph)) <= _TRIVIAL_WORK:
         chosen |= _noted("exact-decisions", deciding, ledger)
+    for repair, find in (("exact-spectra", front_end), ("exact-counters", around_counters)):
+        if ledger.allows(repair):
+            chosen |= _noted(repair, find(graph), ledger)
     if Remedy.KEEP_FP32 in job.remedies and ledger.allows("keep-fp32"):
         progress(message=f"finding where fp16's error enters {method.name}")
         samples = job.capture.samples(method, calibration_only=True)[:_MOST_SAMPLES]

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from packhouse_shared.readers.mil import read_model
+from packhouse_shared.readers.mil import read_model, rules
 from packhouse_workers.mil.runtime import Emulated, read_interface
 from packhouse_workers.verify.runtime import Runtime
 
@@ -17,4 +17,6 @@ def load_native(path: Path) -> Runtime | None:
         return None
     from packhouse_workers.formats.coreml.native import Native
 
-    return Native(path, read_interface(read_model(path), path))
+    model = read_model(path)
+    units = rules.usable_units(rules.ruled_out(rules.check(model)))
+    return Native(path, read_interface(model, path), units)

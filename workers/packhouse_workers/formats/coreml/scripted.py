@@ -70,4 +70,6 @@ def convert_script(job: Conversion, boundary: Boundary, opset: Any, ledger: Ledg
     package.weights_folder(job.path).mkdir(parents=True)
     if model.weights_dir:
         shutil.copytree(model.weights_dir, package.weights_folder(job.path), dirs_exist_ok=True)
-    return model.get_spec(), method
+    spec = model.get_spec()
+    features.write_shapes(spec.description, described)
+    return spec, method

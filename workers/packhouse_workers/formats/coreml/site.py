@@ -35,6 +35,7 @@ class Scope:
     ledger: Ledger
     in_fp32: Collection[Node]
     compressed: Mapping[Node, Stored]
+    is_one_of_several: bool = False
     values: dict[Node, Any] = field(default_factory=dict)
     typed: dict[tuple[Node, str], Var] = field(default_factory=dict)
     sizes: dict[sympy.Expr, Var] = field(default_factory=dict)
@@ -163,4 +164,17 @@ class Site:
 
 
 def cast(variable: Var, kind: str) -> Var:
-    return variable if types.builtin_to_string(variable.dtype) == kind else mb.cast(x=variable, dtype=kind)
+    own = types.builtin_to_string(variable.dtype)
+    if own == kind:
+        return variable
+    if own == "int32" and kind != "bool" and variable.op and variable.op.op_type == "tile":
+        # Device rule tiled-integer-sum.
+        tiled = mb.tile(x=cast(variable.op.x, kind), reps=variable.op.reps)
+        tiled._sym_type = types.tensor(tiled.dtype, variable.shape)
+        return tiled
+    return mb.cast(x=variable, dtype=kind)
+
+
+def nowhere(x: Var) -> Var:
+    """False, in the shape of `x`. Unlike `fill`, it needs no size at run time, and isn't saved whole."""
+    return mb.logical_xor(x=x, y=x) if x.dtype == types.bool else mb.less(x=x, y=x)

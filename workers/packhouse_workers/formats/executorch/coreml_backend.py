@@ -14,6 +14,7 @@ from executorch.backends.apple.coreml.executorchcoreml import flatten_directory_
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 
 from packhouse_shared.config import CoreMLTarget
+from packhouse_shared.errors import Cause, RefusedError
 from packhouse_shared.hashing import hash_path
 from packhouse_shared.interface import INTERFACE_KEY, Interface, Method
 from packhouse_shared.manifest import CapturedMethod
@@ -43,6 +44,12 @@ class CoreMLDelegate(CoreML):
     is_one_package = False
 
     def __init__(self, job: Conversion) -> None:
+        if states := [state.name for method in job.capture.methods for state in method.state]:
+            cause = Cause(
+                f"ExecuTorch's prebuilt runtimes can't pass state to Core ML: {', '.join(states[:3])}",
+                hint="use `format: coreml` or `backend: xnnpack`, or make the state an input and an output",
+            )
+            raise RefusedError("a model with state can't use `backend: coreml`", [cause])
         shared = {name: value for name, value in job.target if name in CoreMLTarget.model_fields}
         target = CoreMLTarget(format="coreml").model_copy(update=shared | {"format": "coreml"})
         # The delegate passes only tensors, so there are no image inputs and no labels.
@@ -82,12 +89,9 @@ def _payload(folder: Path, method: Method) -> bytes:
 def _calling(
     job: Conversion, source: CapturedMethod, method: Method, payload: bytes
 ) -> torch.export.ExportedProgram:
-    """The delegate's graph only tells ExecuTorch the shapes of the results. Core ML keeps the state."""
+    """The delegate's graph only tells ExecuTorch the shapes of the results."""
     graph = Graph(job.capture.program(source))
     fit(graph, source, CoreML.boundary, Ledger())
-    graph.outputs = graph.results
-    graph.constants |= graph.state
-    graph.state = {}
     delegate = LoweredBackendModule(to_program(graph), BACKEND, payload, [])
     example = job.capture.example(source).inputs
     tensors = tuple(to_feature(port, example[port.name]) for port in method.inputs)

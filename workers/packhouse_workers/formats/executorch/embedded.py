@@ -7,6 +7,7 @@ from pathlib import Path
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import Interface, Method
 from packhouse_shared.manifest import Level
+from packhouse_shared.readers.mil.rules import Finding
 from packhouse_shared.readers.pte_program import Program
 from packhouse_workers.ir.tensors import Tensors
 from packhouse_workers.mil.runtime import Emulated
@@ -60,3 +61,6 @@ class Embedded:
 
     def warnings(self) -> list[str]:
         return [warning for model, _, _ in self._models.values() for warning in model.warnings()]
+
+    def device_rules(self) -> list[Finding]:
+        return [finding for model, _, _ in self._models.values() for finding in model.device_rules()]

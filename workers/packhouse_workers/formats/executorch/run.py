@@ -69,7 +69,19 @@ def _own_interface(path: Path) -> Interface:
         raise RefusedError(f"{path.name} takes or gives something other than tensors of numbers") from None
 
 
+def _interface(program: Program, path: Path) -> Interface:
+    return parse_interface(program.constant(INTERFACE_KEY), path) or _own_interface(path)
+
+
 def load(path: Path) -> Runtime:
     program = read_pte(path)
-    interface = parse_interface(program.constant(INTERFACE_KEY), path) or _own_interface(path)
+    interface = _interface(program, path)
     return Embedded(program, interface) if BACKEND in program.backends else Host(path, program, interface)
+
+
+def load_native(path: Path) -> Runtime | None:
+    """A Core ML delegate in ExecuTorch's own backend, which only a Mac has."""
+    if BACKEND not in executorch.Runtime.get().backend_registry.registered_backend_names:
+        return None
+    program = read_pte(path)
+    return Host(path, program, _interface(program, path)) if BACKEND in program.backends else None

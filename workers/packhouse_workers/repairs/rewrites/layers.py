@@ -93,3 +93,13 @@ def convolution_3d(
     ]  # fmt: skip
     result: Tensor = reduce(torch.add, terms).unflatten(0, (x.shape[0], -1)).transpose(1, 2)
     return result
+
+
+@rewrites(aten.convolution.default)
+def convolution_by_groups(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+    *rest, transposed, extra, groups = options
+    if transposed or groups == 1 or weight.shape[1] == 1:
+        raise Unsuited
+    biases = [None] * groups if bias is None else bias.chunk(groups)
+    parts = zip(x.chunk(groups, 1), weight.chunk(groups), biases, strict=True)
+    return torch.cat([aten.convolution(*part, *rest, False, extra, 1) for part in parts], 1)

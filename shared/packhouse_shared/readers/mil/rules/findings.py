@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable
 from pydantic import BaseModel
 
 from packhouse_shared.bench.results import ComputeUnits
+from packhouse_shared.manifest import Processor
 from packhouse_shared.readers.mil.model import Model
 from packhouse_shared.readers.mil.rules.patterns import Subject
-from packhouse_shared.readers.mil.rules.table import RULES, Effect, Processor
+from packhouse_shared.readers.mil.rules.table import RULES, Effect
 
 _NAMED_PLACES = 3
 _PROCESSORS = {"cpu": "the CPU", "gpu": "the GPU", "neural_engine": "the Neural Engine"}
@@ -72,8 +73,9 @@ def ruled_out(findings: Iterable[Finding]) -> list[Processor]:
     return sorted({each for found in findings if found.effect != "doubt" for each in found.processors})
 
 
-def usable_units(excluded: Collection[str]) -> ComputeUnits:
-    """The widest of Core ML's choices that has none of these processors. All of them have the CPU."""
-    if "gpu" in excluded:
-        return "cpu_only" if "neural_engine" in excluded else "cpu_and_ne"
-    return "cpu_and_gpu" if "neural_engine" in excluded else "all"
+def usable_units(excluded: Collection[str], wanted: ComputeUnits = "all") -> ComputeUnits:
+    """The wanted compute units without these processors. Every choice has the CPU."""
+    has_gpu = wanted in ("all", "cpu_and_gpu") and "gpu" not in excluded
+    if wanted in ("all", "cpu_and_ne") and "neural_engine" not in excluded:
+        return "all" if has_gpu else "cpu_and_ne"
+    return "cpu_and_gpu" if has_gpu else "cpu_only"

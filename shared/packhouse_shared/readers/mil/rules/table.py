@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from packhouse_shared.manifest import Processor
 from packhouse_shared.readers.mil.rules import patterns
 
-Processor = Literal["cpu", "gpu", "neural_engine"]
 # `doubt` is for what is harmless to most models, or rests on too little to stop a package.
 Effect = Literal["fails", "wrong", "doubt"]
 

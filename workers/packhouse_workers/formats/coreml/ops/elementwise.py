@@ -1,6 +1,6 @@
 """Operators on each element."""
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -10,8 +10,8 @@ from torch.fx import Node
 
 from packhouse_workers.formats.coreml.ops.registry import lowers
 from packhouse_workers.formats.coreml.ops.shapes import expand
-from packhouse_workers.formats.coreml.site import Site, cast
-from packhouse_workers.ir.nodes import computes, same_size, value
+from packhouse_workers.formats.coreml.site import Site, cast, nowhere
+from packhouse_workers.ir.nodes import computes, is_static, same_size, value
 
 aten = torch.ops.aten
 
@@ -31,7 +31,7 @@ def _with_epsilon(name: str, at: Site, x: Node) -> Var:
 
 for _name in "abs sign exp sqrt sin cos tan asin acos atan sinh cosh tanh atanh erf sigmoid silu".split():  # noqa: SIM905
     lowers(getattr(aten, _name).default)(partial(_unary, _name))
-for _name in ("floor", "ceil", "round"):
+for _name in ("floor", "ceil"):
     lowers(getattr(aten, _name).default)(partial(_on_floats, _name))
 for _operator, _name in ((aten.log, "log"), (aten.rsqrt, "rsqrt"), (aten.reciprocal, "inverse")):
     lowers(_operator.default)(partial(_with_epsilon, _name))
@@ -48,9 +48,30 @@ lowers(aten.gelu.default)(
 lowers(aten.elu.default, when=lambda x, alpha, *scales: scales == (1, 1))(
     lambda at, x, alpha, *_: mb.elu(x=at(x), alpha=at(alpha))
 )
-lowers(aten.softplus.default, when=lambda x, beta, limit: beta == 1 and limit >= 10)(
-    lambda at, x, *_: mb.softplus(x=at(x))
-)
+
+
+@lowers(aten.softplus.default, when=lambda x, beta, limit: beta > 0 and limit >= 10)
+def softplus(at: Site, x: Node, beta: float, _: float) -> Var:
+    scaled = mb.mul(x=at(x), y=at(beta))
+    if at.float == "fp32":
+        return mb.real_div(x=mb.softplus(x=scaled), y=at(beta))
+    # Device rule softplus-overflow. What rounding takes from 1 + small is added back after the logarithm.
+    small = mb.exp(x=mb.mul(x=mb.abs(x=scaled), y=at(-1)))
+    total = mb.add(x=small, y=at(1))
+    lost = mb.sub(x=small, y=mb.sub(x=total, y=at(1)))
+    tail = mb.add(x=mb.log(x=total, epsilon=at(0)), y=mb.real_div(x=lost, y=total))
+    return mb.add(x=mb.relu(x=at(x)), y=mb.real_div(x=tail, y=at(beta)))
+
+
+@lowers(aten.round.default)
+def round_to_even(at: Site, x: Node) -> Var:
+    """Device rule round-ties."""
+    if not at.result.is_floating_point():
+        return at(x)
+    low = mb.floor(x=at(x))
+    rest, half = mb.sub(x=at(x), y=low), mb.mul(x=low, y=at(0.5))
+    is_odd_tie = mb.logical_and(x=mb.equal(x=rest, y=at(0.5)), y=mb.not_equal(x=half, y=mb.floor(x=half)))
+    return mb.add(x=low, y=cast(mb.logical_or(x=mb.greater(x=rest, y=at(0.5)), y=is_odd_tie), at.float))
 
 
 @lowers(aten._to_copy.default)
@@ -78,9 +99,14 @@ lowers(aten.mul.Tensor, aten.mul.Scalar)(partial(_binary, "mul", "logical_and"))
 lowers(aten.div.Tensor, aten.div.Scalar)(partial(_binary, "real_div", None))
 lowers(aten.maximum.default)(partial(_binary, "maximum", "logical_or"))
 lowers(aten.minimum.default)(partial(_binary, "minimum", "logical_and"))
-lowers(aten.div.Tensor_mode, aten.div.Scalar_mode, when=lambda x, y, rounding: rounding == "floor")(
-    lambda at, x, y, _: mb.floor_div(x=at(x), y=at(y))
-)
+
+
+@lowers(aten.div.Tensor_mode, aten.div.Scalar_mode, when=lambda x, y, rounding: rounding == "floor")
+def floor_divide(at: Site, x: Any, y: Any, _: str) -> Var:
+    if at.result.is_floating_point():
+        # coremltools drops a floor_div by 1, with its floor.
+        return mb.floor(x=mb.real_div(x=at(x), y=at(y)))
+    return mb.floor_div(x=at(x), y=at(y))
 
 
 @lowers(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
@@ -129,10 +155,29 @@ lowers(aten.bitwise_not.default)(
 
 @lowers(aten.where.self)
 def where(at: Site, chosen: Node, x: Node, y: Node) -> Var:
-    # MIL takes the result's shape from the two choices alone.
-    shape = torch.broadcast_shapes(value(x).shape, value(y).shape)
-    is_full = len(shape) == at.result.dim() and all(map(same_size, shape, at.result.shape))
-    return mb.select(cond=at(chosen, "bool"), a=at(x) if is_full else expand(at, x), b=at(y))
+    def is_full(shape: torch.Size) -> bool:
+        return len(shape) == at.result.dim() and all(map(same_size, shape, at.result.shape))
+
+    operands = [(at(chosen, "bool"), chosen), (at(x), x), (at(y), y)]
+    if is_static(at.result) and not at.scope.is_one_of_several:
+        # MIL takes the result's shape from the two choices alone.
+        spans = is_full(torch.broadcast_shapes(value(x).shape, value(y).shape))
+        return mb.select(cond=operands[0][0], a=at(x) if spans else expand(at, x), b=at(y))
+
+    # Device rule select-broadcast.
+    full = [operand for operand, node in operands if is_full(value(node).shape)]
+    spanning = full[:1] or [operand for operand, node in operands if value(node).dim()]
+    false = reduce(lambda x, y: mb.logical_or(x=x, y=y), map(nowhere, spanning))
+
+    def widened(operand: Var, node: Node) -> Var:
+        if is_full(value(node).shape):
+            return operand
+        if operand.dtype == false.dtype:
+            return mb.logical_or(x=operand, y=false)
+        return mb.add(x=operand, y=cast(false, at.kind(at.result.dtype)))
+
+    condition, first, second = (widened(*each) for each in operands)
+    return mb.select(cond=condition, a=first, b=second)
 
 
 @lowers(aten.clamp.default, aten.clamp.Tensor, aten.hardtanh.default)

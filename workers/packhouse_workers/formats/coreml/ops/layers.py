@@ -48,7 +48,13 @@ def addmm(at: Site, bias: Node, x: Node, y: Node, *_: Any) -> Var:
     return mb.add(x=matmul(at, x, y), y=at(bias))
 
 
-@lowers(aten.convolution.default)
+def _is_plain_convolution(x: torch.Tensor, weight: torch.Tensor, *options: Any) -> bool:
+    """Device rule grouped-dilation."""
+    *_, dilation, transposed, _, groups = options
+    return bool(transposed or min(groups, weight.shape[1], max(dilation)) == 1)
+
+
+@lowers(aten.convolution.default, when=_is_plain_convolution)
 def convolution(
     at: Site, x: Node, weight: Node, bias: Node | None, stride: Sequence[int], padding: Sequence[int],
     dilation: Sequence[int], transposed: bool, extra: Sequence[int], groups: int,
@@ -112,8 +118,7 @@ def batch_norm(
 def _pool(
     name: str,
     rank: int,
-    at: Site,
-    x: Node,
+    x: Var,
     kernel: Any,
     stride: Any,
     padding: Any,
@@ -121,7 +126,7 @@ def _pool(
     **options: Any,
 ) -> Var:
     return getattr(mb, name)(
-        x=at(x),
+        x=x,
         kernel_sizes=spread(kernel, rank),
         strides=spread(stride or kernel, rank),
         pad_type="custom",
@@ -134,7 +139,7 @@ def _pool(
 def _max_pool(
     rank: int, at: Site, x: Node, kernel: Any, stride: Any, padding: Any, _: Any, ceil: bool
 ) -> Var:
-    return _pool("max_pool", rank, at, x, kernel, stride, padding, ceil)
+    return _pool("max_pool", rank, at(x), kernel, stride, padding, ceil)
 
 
 def _avg_pool(
@@ -148,10 +153,14 @@ def _avg_pool(
     with_padding: bool,
     *_: Any,
 ) -> Var:
+    source = at(x)
+    if with_padding and any(padding) and max(stride or kernel) > 2:
+        # Device rule padded-average.
+        source, padding = mb.pad(x=source, pad=_both_sides(spread(padding, rank)), constant_val=at(0)), [0]
     # A window that hangs over the end counts only what it covers.
     excluded = not with_padding or not any(padding)
     return _pool(
-        "avg_pool", rank, at, x, kernel, stride, padding, ceil, exclude_padding_from_average=excluded
+        "avg_pool", rank, source, kernel, stride, padding, ceil, exclude_padding_from_average=excluded
     )
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from packhouse_workers.formats.coreml.ops.registry import lowers
-from packhouse_workers.formats.coreml.site import Site
+from packhouse_workers.formats.coreml.site import Site, cast
 from packhouse_workers.ir.nodes import is_static
 
 aten = torch.ops.aten
@@ -57,12 +57,14 @@ def _gru(at: Site, x: Var, memory: list[Var], weights: list[Tensor]) -> Any:
     size = weights[1].shape[1]
 
     def body(step: Var, hidden: Var, outputs: Var) -> tuple[Var, Var, Var]:
+        hidden = cast(hidden, at.float)
         given = mb.split(x=mb.gather(x=projected, indices=step, axis=0), num_splits=3, axis=-1)
         recalled = mb.linear(x=hidden, weight=at.array(weights[1]), bias=at.array(weights[3]))
         recalled = mb.split(x=recalled, num_splits=3, axis=-1)
         reset, update = (mb.sigmoid(x=mb.add(x=given[gate], y=recalled[gate])) for gate in (0, 1))
         new = mb.tanh(x=mb.add(x=given[2], y=mb.mul(x=reset, y=recalled[2])))
         hidden = mb.add(x=new, y=mb.mul(x=update, y=mb.sub(x=hidden, y=new)))
+        hidden = cast(hidden, "fp32")
         place, row = (mb.expand_dims(x=each, axes=[0]) for each in (step, hidden))
         return (
             mb.add(x=step, y=1),
@@ -75,9 +77,10 @@ def _gru(at: Site, x: Var, memory: list[Var], weights: list[Tensor]) -> Any:
     _, hidden, outputs = mb.while_loop(
         _cond=lambda step, *_: mb.less(x=step, y=steps),
         _body=body,
-        loop_vars=(mb.const(val=0), memory[0], blank),
+        # Device rule fp16-loop.
+        loop_vars=(mb.const(val=0), cast(memory[0], "fp32"), cast(blank, "fp32")),
     )
-    return outputs, hidden
+    return cast(outputs, at.float), cast(hidden, at.float)
 
 
 def _stack(

@@ -1,5 +1,6 @@
 """Operators along axes."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -11,9 +12,10 @@ from torch.fx import Node
 
 from packhouse_workers.formats.coreml.ops.registry import lowers
 from packhouse_workers.formats.coreml.site import Site
-from packhouse_workers.ir.nodes import value
+from packhouse_workers.ir.nodes import largest_size, value
 
 aten = torch.ops.aten
+_MOST_TERMS = 2**15
 
 
 def _reduce(name: str, at: Site, x: Node, axes: Sequence[int] | int | None, keep: bool, *_: Any) -> Var:
@@ -30,9 +32,26 @@ for _operator, _name in {
     aten.amax.default: "reduce_max",
     aten.amin.default: "reduce_min",
     aten.prod.dim_int: "reduce_prod",
-    aten.logsumexp.default: "reduce_log_sum_exp",
 }.items():
     lowers(_operator)(partial(_reduce, _name))
+
+
+@lowers(aten.logsumexp.default)
+def log_sum_exp(at: Site, x: Node, axes: Sequence[int], keep: bool) -> Var:
+    shape = value(x).shape
+    if at.float == "fp32" or not shape:
+        return _reduce("reduce_log_sum_exp", at, x, axes, keep)
+    # Device rule log-sum-exp-overflow. An infinite maximum would give NaN.
+    axes, largest = (
+        sorted(axis % len(shape) for axis in axes or range(len(shape))),
+        torch.finfo(torch.half).max,
+    )
+    peak = mb.clip(x=mb.reduce_max(x=at(x), axes=axes, keep_dims=True), alpha=at(-largest), beta=at(largest))
+    terms = math.prod(largest_size(shape[axis]) for axis in axes)
+    room = at(max(0, math.ceil(math.log(terms / _MOST_TERMS))))
+    total = mb.reduce_sum(x=mb.exp(x=mb.sub(x=mb.sub(x=at(x), y=peak), y=room)), axes=axes, keep_dims=True)
+    result = mb.add(x=mb.add(x=mb.log(x=total, epsilon=at(0)), y=room), y=peak)
+    return result if keep else mb.squeeze(x=result, axes=axes)
 
 
 @lowers(aten.linalg_vector_norm.default, when=lambda x, order, *_: order in (1, 2))

@@ -8,6 +8,7 @@ import torch
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import Var
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from packhouse_workers.formats.coreml.ops.registry import lowers
 from packhouse_workers.formats.coreml.site import Site
@@ -133,11 +134,17 @@ def _pads_floats(x: torch.Tensor, amounts: Sequence[int], *_: Any) -> bool:
     return x.is_floating_point() and is_static(amounts) and min(amounts) >= 0
 
 
+def _replicates(x: torch.Tensor, amounts: Sequence[int]) -> bool:
+    """Device rule wide-padding."""
+    fits = (statically_known_true(amount <= x.shape[-1 - side // 2]) for side, amount in enumerate(amounts))
+    return _pads_floats(x, amounts) and all(fits)
+
+
 lowers(aten.constant_pad_nd.default, when=_pads_floats)(partial(_pad, "constant"))
 lowers(aten.reflection_pad1d.default, aten.reflection_pad2d.default, when=_pads_floats)(
     partial(_pad, "reflect")
 )
-lowers(aten.replication_pad1d.default, aten.replication_pad2d.default, when=_pads_floats)(
+lowers(aten.replication_pad1d.default, aten.replication_pad2d.default, when=_replicates)(
     partial(_pad, "replicate")
 )
 lowers(aten.unsqueeze.default)(lambda at, x, axis: mb.expand_dims(x=at(x), axes=[axis]))

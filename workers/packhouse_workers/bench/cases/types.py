@@ -1,10 +1,16 @@
+"""Integers, booleans, other floats and complex numbers."""
+
+from typing import Any
+
 import torch
-from torch import fft
+from torch import Tensor, fft
 from torch.nn import functional as F
+
+from packhouse_workers.bench.cases.models import Cases
 
 WINDOW = torch.hann_window(16)
 
-TYPES = {
+TYPES: Cases = {
     "division": lambda i, j: (
         i // j,
         i % j,
@@ -90,7 +96,7 @@ TYPES = {
         one.view(1, 1),
     ),
 }
-COMPLEX = {
+COMPLEX: Cases = {
     "arithmetic": lambda z, x: (
         z * z,
         z / z.flip(0),
@@ -162,7 +168,7 @@ COMPLEX = {
 }
 
 
-def _spectral(img, z):
+def _spectral(img: Tensor, z: Tensor) -> Any:
     spectrum = fft.rfft2(img)
     kept = torch.zeros(2, 4, 6, 5, dtype=torch.cfloat)
     kept[:, :, :2, :3] = torch.einsum("bixy,io->boxy", spectrum[:, :, :2, :3], z[:, :4])

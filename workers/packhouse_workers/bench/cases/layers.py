@@ -1,18 +1,27 @@
+"""Convolutions, pools, resizing, recurrent layers and attention."""
+
+# A case holds its layers as default arguments.
+# ruff: noqa: B008
+
+from typing import Any
+
 import torch
 from torch import nn
 from torch.nn import functional as F
+
+from packhouse_workers.bench.cases.models import Cases
 
 torch.manual_seed(0)
 attend = F.scaled_dot_product_attention
 
 
-def trained(norm):
+def trained(norm: Any) -> Any:
     for tensor in (*norm.parameters(), norm.running_mean, norm.running_var):
         tensor.data.uniform_(0.5, 2)
     return norm
 
 
-CONVOLUTIONS = {
+CONVOLUTIONS: Cases = {
     "same": lambda img, *, a=nn.Conv2d(4, 4, (2, 3), padding="same", groups=2): a(img),
     "circular": lambda seq, *, a=nn.Conv1d(4, 2, 3, padding=2, dilation=2, padding_mode="circular"): a(seq),
     "unbatched": lambda seq, *, a=nn.Conv2d(2, 3, 3, 2, 1, bias=False): a(seq),
@@ -37,7 +46,7 @@ CONVOLUTIONS = {
     "more_norms": lambda img, x, v: (F.local_response_norm(img, 3), F.layer_norm(x, (6,), v, v)),
     "spectral_norm": lambda x, *, a=nn.utils.parametrizations.spectral_norm(nn.Linear(6, 3)): a(x),
 }
-POOLING = {
+POOLING: Cases = {
     "max": lambda img, seq: (
         F.max_pool2d(img, 3, 2, 1, ceil_mode=True),
         F.max_pool1d(seq, 2),
@@ -106,7 +115,7 @@ POOLING = {
         img, F.affine_grid(seq[:, :2, :3], (2, 4, 3, 3), False), align_corners=False
     ),
 }
-SEQUENCES = {
+SEQUENCES: Cases = {
     "lstm": lambda seq, *, a=nn.LSTM(6, 3, 2, batch_first=True, bidirectional=True): a(seq),
     "lstm_state": lambda seq, *, a=nn.LSTM(6, 6, bias=False): a(seq, (seq[:1], seq[1:])),
     "lstm_projected": lambda seq, *, a=nn.LSTM(6, 4, proj_size=2): a(seq),

@@ -1,22 +1,32 @@
+"""Reading and writing parts of tensors, and tensors of high rank."""
+
+# A case holds its layers as default arguments.
+# ruff: noqa: B008
+
+from typing import Any
+
 import torch
+from torch import Tensor
 from torch.nn import functional as F
+
+from packhouse_workers.bench.cases.models import Cases
 
 UPPER = torch.ones(4, 6).triu().bool()
 
 
-def assigned(x, where, update):
+def assigned(x: Tensor, where: Any, update: Any) -> Tensor:
     x = x.clone()
     x[where] = update
     return x
 
 
-def added(x, where, update):
+def added(x: Tensor, where: Any, update: Any) -> Tensor:
     x = x.clone()
     x[where] += update
     return x
 
 
-def through_views(x, y):
+def through_views(x: Tensor, y: Tensor) -> Tensor:
     x = x.clone()
     x.view(2, 12)[0].mul_(2)
     x.t()[1:3].add_(y.t()[:2])
@@ -26,7 +36,7 @@ def through_views(x, y):
     return x
 
 
-def filled(x):
+def filled(x: Tensor) -> Tensor:
     out = x.new_empty(3, 6)
     for row in range(3):
         out[row] = x[row] * x[row + 1]
@@ -34,7 +44,7 @@ def filled(x):
 
 
 S = slice
-READING = {
+READING: Cases = {
     "advanced": lambda img, rows: (
         img[:, rows],
         img[:, rows, :, rows],
@@ -88,7 +98,7 @@ READING = {
     "cond": lambda x: torch.cond(x.sum() > 0, lambda t: t.sin(), lambda t: t * 2, (x,)),
     "as_given": lambda x, i: (x, x, i, torch.ones(2), x.detach(), torch.zeros_like(i), torch.arange(3)),
 }
-WRITING = {
+WRITING: Cases = {
     "slices": lambda x, y: (assigned(x, (S(1, 3), S(None, None, 2)), y[:2, :3]), assigned(x, (-1, -2), 5)),
     "broadcast": lambda img, v: (assigned(img, (..., 0), v), added(img, (S(None), S(-2, None)), 1)),
     "mask": lambda x, m, one: (assigned(x, m, 0), assigned(x, x > 0, one), x.masked_fill(m[0], one)),
@@ -127,7 +137,7 @@ WRITING = {
     "loop": filled,
     "diagonal": lambda x: x[:, :4].clone().fill_diagonal_(0),
 }
-RANK = {
+RANK: Cases = {
     "pointwise": lambda six: (
         six * six[:, :1, :, :1] + 1,
         torch.where(six > 0, six, six.sum(2, True)).half(),

@@ -1,8 +1,15 @@
+"""Elementwise functions, reductions and products."""
+
+# A case holds its layers as default arguments.
+# ruff: noqa: B008
+
 import torch
 from torch import linalg, special
 from torch.nn import functional as F
 
-ACTIVATIONS = {
+from packhouse_workers.bench.cases.models import Cases
+
+ACTIVATIONS: Cases = {
     "celu": lambda x: (F.celu(x, 0.7), F.selu(x), F.elu(x, 0.5)),
     "mish": lambda x: (F.mish(x), F.hardswish(x), F.hardsigmoid(x), F.relu6(x * 5), F.silu(x)),
     "shrink": lambda x: (F.softshrink(x), F.hardshrink(x), F.tanhshrink(x), F.softsign(x)),
@@ -22,7 +29,7 @@ ACTIVATIONS = {
     "gamma": lambda pos: ((pos * 9).lgamma(), (pos * 9).digamma(), (pos * 5).i0(), pos.deg2rad()),
     "clamp": lambda x, y, one: (x.clamp(min=y), x.clamp(-one.abs(), one.abs()), x.clamp_max(0), x.isclose(y)),
 }
-REDUCTIONS = {
+REDUCTIONS: Cases = {
     "variance": lambda seq: (
         seq.var(),
         seq.std((0, -1)),
@@ -77,7 +84,7 @@ REDUCTIONS = {
     "losses": lambda x, y, pos: (F.mse_loss(x, y), F.smooth_l1_loss(x, y), F.binary_cross_entropy(pos, pos)),
     "cross_entropy": lambda x, ids: F.cross_entropy(x, ids[:, 0]),
 }
-PRODUCTS = {
+PRODUCTS: Cases = {
     "einsum": lambda seq, x: (torch.einsum("bij,kj->bki", seq, x), torch.einsum("ii->i", x[:, :4])),
     "einsum_three": lambda img, x: torch.einsum("bchw,ch,dh->bdw", img, x, x),
     "vectors": lambda x, v: (x @ v, v @ v, v @ x.T, v.outer(v), x.addr(x[:, 0], v), x[:, 0].addmv(x, v)),

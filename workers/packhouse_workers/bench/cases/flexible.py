@@ -1,14 +1,20 @@
+"""Operators along an axis of flexible size."""
+
+# A case holds its layers as default arguments.
+# ruff: noqa: B008
+
 import torch
 from torch import nn
 from torch.nn import functional as F
 
-from tests.repairs.cases.indexing import S, assigned
-from tests.repairs.cases.layers import attend
+from packhouse_workers.bench.cases.indexing import S, assigned
+from packhouse_workers.bench.cases.layers import attend
+from packhouse_workers.bench.cases.models import Cases
 
 TABLE = torch.linspace(0, 1, 32 * 4).view(32, 4)
 WINDOW = torch.hann_window(8)
 
-FLEXIBLE = {
+FLEXIBLE: Cases = {
     "positions": lambda text: (text + TABLE[: text.shape[1]], text * torch.arange(text.shape[1])[:, None]),
     "sizes": lambda text: (
         text / text.shape[1],
