@@ -1,11 +1,9 @@
 """The manifest: what a build made, from what, and how each package was checked."""
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from packhouse_shared.config import BuildConfig
 from packhouse_shared.details import Details
 from packhouse_shared.errors import Cause, PackhouseError
 from packhouse_shared.interface import Method
@@ -162,18 +160,3 @@ class Manifest(BaseModel):
 
     def to_text(self) -> str:
         return self.model_dump_json(indent=2) + "\n"
-
-
-def assemble(config: BuildConfig, capture: CaptureRecord | None, results: Sequence[TargetResult]) -> Manifest:
-    packages = [result.package for result in results if result.package]
-    failures = [result.failure for result in results if result.failure]
-    verified = {package.target for package in packages if package.verification.passed}
-    return Manifest(
-        name=config.name,
-        version=config.version,
-        passed=not failures and verified == {target.name for target in config.targets},
-        packages=packages,
-        failures=failures,
-        config=config.to_json(),
-        **(dict(capture) if capture else {}),
-    )

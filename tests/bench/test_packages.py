@@ -14,8 +14,8 @@ import torch
 from packhouse_shared.bench.builds import package_work
 from packhouse_shared.config import load_config
 from packhouse_shared.config.benchmarks import BenchmarkConfig
-from packhouse_shared.manifest import assemble
 from packhouse_shared.settings.worker import WorkerSettings
+from packhouse_shared.workflow import assemble
 from packhouse_workers import pipeline
 from packhouse_workers.bench.builds import benchmark_build
 from packhouse_workers.bench.package_timing import time_calls

@@ -1,16 +1,19 @@
 """A cached stage equals a fresh one, and any change to what went into it is a miss."""
 
+import json
 import os
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 
+import packhouse
+import packhouse_workers
+from packhouse_shared.errors import InputError
 from packhouse_shared.hashing import hash_path
-from packhouse_workers.pipeline import StageCache
-from packhouse_workers.pipeline import cache as cache_module
+from packhouse_workers.pipeline import Context, StageCache, keys
 
 MODEL = """
 import os
@@ -49,18 +52,17 @@ def test_only_what_a_change_reaches_is_redone(build, tmp_path_factory, monkeypat
     fresh = build(MODEL, **config)
     assert redone(fresh) == everything
     again = build(**config)
-    assert redone(again) == set()
+    assert redone(again) == {"capture"}
     assert hash_path(again.out) == hash_path(fresh.out)
 
-    assert redone(build(**config, gates={"min_psnr_db": 35})) == set()
+    assert redone(build(**config, gates={"min_psnr_db": 35})) == {"capture"}
     assert not build(**config, gates={"max_size": 10}).manifest.passed
     assert redone(build(**config | {"targets": ["coreml", "executorch"]})) == {
+        "capture",
         "executorch convert",
         "executorch verify",
     }
-    assert redone(build(**config | {"targets": [{"format": "coreml", "min_os": "ios18"}]})) == everything - {
-        "capture"
-    }
+    assert redone(build(**config | {"targets": [{"format": "coreml", "min_os": "ios18"}]})) == everything
     changes = {
         "undeclared weights": lambda: torch.save(torch.tensor(2.0), folder / "shift.pt"),
         "weights that native code reads": save_script,
@@ -69,26 +71,83 @@ def test_only_what_a_change_reaches_is_redone(build, tmp_path_factory, monkeypat
             (folder / "model.py").read_text().replace("+= torch.load", "-= torch.load")
         ),
         "the samples": save_samples,
-        "a tool": lambda: monkeypatch.setitem(cache_module.tool_versions(), "torch", "0.0"),
+        "a tool": lambda: monkeypatch.setitem(keys.tool_versions(), "torch", "0.0"),
     }
     for name, change in changes.items():
         change()
         assert redone(build(**config)) == everything, name
-    monkeypatch.setenv("MODEL_SHIFT", "1")
-    assert "capture" in redone(build(**config))
+
+
+HIDDEN_READS = """
+from pathlib import Path
+import os, safetensors.numpy
+def build():
+    model = nn.Linear(1, 1)
+    nn.init.zeros_(model.weight)
+    model.bias.data.fill_(float(Path("shift").read_text()) if os.path.exists("shift") else 0)
+    model.bias.data += safetensors.numpy.load_file(max(Path().glob("*.st"), key=os.path.getmtime))["b"][0]
+    return model, (torch.randn(1, 1),)
+"""
 
 
 @pytest.mark.slow
-def test_a_source_that_runs_another_program_is_always_captured_again(build, tmp_path_factory):
-    code = """
-    import subprocess
-    def build():
-        subprocess.run(["true"])
-        return nn.Linear(4, 2), (torch.randn(1, 4),)
-    """
-    config = {"targets": ["coreml"], "cache": StageCache(tmp_path_factory.mktemp("stages"), 10**9)}
-    build(textwrap.dedent(code), **config)
-    assert "capture" in redone(build(**config))
+def test_a_python_source_gives_what_it_reads_now_however_it_reads_it(build, tmp_path_factory):
+    cache, folder = StageCache(tmp_path_factory.mktemp("stages"), 10**9), build.folder
+
+    def save(name, value):
+        safetensors.numpy.save_file({"b": np.array([value], np.float32)}, folder / name)
+
+    def answer():
+        built = build(HIDDEN_READS, targets=["coreml"], cache=cache).passed()
+        return built.run("coreml", input=torch.ones(1, 1))["output"].item()
+
+    save("old.st", 8)
+    os.utime(folder / "old.st", (1, 1))
+    save("new.st", 1)
+    assert answer() == 1
+    (folder / "shift").write_text("2")
+    assert answer() == 3
+    save("new.st", 4)
+    assert answer() == 6
+    os.utime(folder / "new.st", (0, 0))
+    assert answer() == 10
+
+
+def save_archive(folder, bias=0.0):
+    model = torch.nn.Linear(4, 2)
+    model.bias.data.fill_(bias)
+    torch.export.save(torch.export.export(model, (torch.randn(1, 4),)), folder / "model.pt2")
+    return {"source": {"file": "model.pt2"}, "targets": ["coreml"]}
+
+
+@pytest.mark.slow
+def test_a_file_that_is_replaced_during_its_capture_is_not_kept(build, tmp_path_factory):
+    cache, config = StageCache(tmp_path_factory.mktemp("stages"), 10**9), save_archive(build.folder)
+    (build.folder / "model.yaml").write_text(json.dumps(config | {"name": "model"}))
+
+    newer = tmp_path_factory.mktemp("newer")
+    save_archive(newer, bias=1.0)
+
+    def replace_it(event):
+        if event.message == "exporting forward":
+            (newer / "model.pt2").replace(build.folder / "model.pt2")
+
+    with pytest.raises(InputError, match=r"model\.pt2 changed while it was being read"):
+        packhouse.build(
+            build.folder / "model.yaml",
+            build.folder / "out",
+            Context(build.children, replace_it, cache=cache),
+        )
+    assert not list(cache.folder.glob("*"))
+
+
+def test_our_own_data_files_are_part_of_every_key(tmp_path, monkeypatch):
+    monkeypatch.setattr(packhouse_workers, "__path__", [str(tmp_path)])
+    monkeypatch.setattr(keys, "_own_files", keys._own_files.__wrapped__)
+    (tmp_path / "table.txt").write_text("one")
+    before = keys.key()
+    (tmp_path / "table.txt").write_text("two")
+    assert keys.key() != before
 
 
 def files(folder, size):
@@ -145,20 +204,19 @@ def test_a_cache_that_cannot_be_written_loses_nothing(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_damaged_capture_is_noticed_when_a_new_target_needs_it(build, tmp_path_factory):
-    cache = StageCache(tmp_path_factory.mktemp("stages"), 10**9)
-    code = "def build(): return nn.Linear(4, 2), (torch.randn(1, 4),)"
-    build(code, targets=["coreml"], cache=cache).passed()
-    (graph,) = cache.folder.glob("*/files/forward.pt2")
-    graph.write_bytes(graph.read_bytes()[:-1])
-    assert redone(build(targets=["coreml"], cache=cache)) == set()
-    both = build(cache=cache)
-    assert {"capture", "executorch convert"} <= redone(both)
+def test_a_damaged_capture_is_made_again(build, tmp_path_factory):
+    cache, config = StageCache(tmp_path_factory.mktemp("stages"), 10**9), save_archive(build.folder)
+    build(**config, cache=cache).passed()
+    assert redone(build(**config, cache=cache)) == set()
+    (weights,) = cache.folder.glob("*/files/weights.safetensors")
+    weights.write_bytes(weights.read_bytes()[:-1])
+    both = build(**config | {"targets": ["coreml", "executorch"]}, cache=cache)
+    assert redone(both) == {"capture", "executorch convert", "executorch verify"}
     for package in both.manifest.packages:
         assert hash_path(both.path(package.target)) == package.sha256
 
 
 def test_scopes_share_no_entry(tmp_path):
     first, second = (StageCache(tmp_path, 10**6, scope=name) for name in ("one", "two"))
-    first.store(first.key("same"), 1)
-    assert first.peek(first.key("same")) and not second.peek(second.key("same"))
+    first.store(first.scoped("same"), 1)
+    assert first.peek(first.scoped("same")) and not second.peek(second.scoped("same"))

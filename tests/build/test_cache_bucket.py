@@ -12,7 +12,7 @@ from packhouse_shared.settings.service import S3Settings
 from packhouse_shared.settings.worker import WorkerSettings
 from packhouse_shared.store.s3 import connect
 from packhouse_workers.pipeline import StageCache
-from tests.build.test_cache import files, redone
+from tests.build.test_cache import files, redone, save_archive
 
 
 @pytest.fixture
@@ -39,9 +39,8 @@ def bucket(servers, monkeypatch, tmp_path_factory):
 
 @pytest.mark.slow
 def test_a_new_machine_redoes_nothing(build, bucket):
-    code = "def build(): return nn.Linear(4, 2), (torch.randn(1, 4),)"
-    first = build(code, targets=["coreml"], cache=bucket.machine())
-    second = build(targets=["coreml"], cache=bucket.machine())
+    config = save_archive(build.folder)
+    first, second = (build(**config, cache=bucket.machine()) for _ in range(2))
     assert redone(second) == set()
     assert hash_path(second.out) == hash_path(first.out)
     assert bucket.warnings == []

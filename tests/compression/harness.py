@@ -52,7 +52,7 @@ class Captured:
         config = BuildConfig.model_validate(self._keys).to_json()
         with contextlib.chdir(self.folder.path):
             result = capturing.capture(config, str(folder), model_folder and str(model_folder))
-        self.index = CaptureIndex.model_validate(result["index"])
+        self.index = CaptureIndex.model_validate(result)
         self.folder.index_file.write_text(self.index.model_dump_json())
 
     def build(self, format, diagnose=False, **keys):

@@ -8,7 +8,8 @@ import yaml
 from packhouse.release.file import load_release
 from packhouse.release.local import check_locally
 from packhouse_shared.hashing import hash_path, size_of
-from packhouse_shared.manifest import Failure, Package, TargetResult, Verification, assemble
+from packhouse_shared.manifest import Failure, Package, TargetResult, Verification
+from packhouse_shared.workflow import assemble
 
 TENSOR = {"name": "x", "dtype": "float32", "shape": [1, 8]}
 _SUFFIXES = {"coreml": ".mlpackage", "executorch": ".pte", "lite": ".ptl"}

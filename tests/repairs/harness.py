@@ -65,7 +65,7 @@ class Capture:
             Port(name=name, dtype=dtype_name(t.dtype), shape=shape(name)) for name, t in samples[0].items()
         ]
 
-    def program(self, method):
+    def program(self, method, allows_narrow=False):
         return torch.export.load(io.BytesIO(self._saved.getvalue()))
 
     def samples(self, method, *, calibration_only=False):

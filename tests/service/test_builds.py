@@ -133,7 +133,8 @@ def test_results_are_reused_within_a_project_only(service, client, tmp_path):
         return [job.reused for job in who.jobs(build.id)]
 
     assert reused(client, "a") == [False, False]
-    assert reused(client, "a") == [True, True]
+    assert reused(client, "a") == [False, True]
+    # Code always runs. What follows is reused if the code gave the same capture.
     assert reused(client, "b") == [False, False]
     assert reused(service.client(service.token()), "a") == [False, False]
 

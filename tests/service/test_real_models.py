@@ -48,7 +48,7 @@ def test_submit_writes_the_same_folder_as_build(real, tmp_path):
     assert {name.split("/")[0] for name in files} == {"coreml", "rejected", "manifest.json", "report.html"}
 
 
-def test_a_changed_gate_redoes_nothing_and_another_project_everything(real, tmp_path):
+def test_a_changed_gate_converts_nothing_and_another_project_everything(real, tmp_path):
     # A model that no other test has put in this server's cache.
     (tmp_path / "model.py").write_text(MODEL.replace("16", "24"))
 
@@ -61,5 +61,5 @@ def test_a_changed_gate_redoes_nothing_and_another_project_everything(real, tmp_
 
     stages = {"capture", "convert", "verify"}
     assert redone(real.client(), 30) >= stages
-    assert not redone(real.client(), 31) & stages
+    assert redone(real.client(), 31) & stages == {"capture"}
     assert redone(real.client(real.token()), 31) >= stages

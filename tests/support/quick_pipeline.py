@@ -13,10 +13,7 @@ A config's `metadata` steers it. The key is a job (`capture`, or a target's name
 import hashlib
 import os
 import runpy
-import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from packhouse_shared import errors
@@ -30,21 +27,9 @@ from packhouse_shared.manifest import (
     TargetResult,
     Verification,
 )
-from packhouse_workers.sandbox import Children, Errand
+from packhouse_workers.sandbox import Errand
 
 PRELOAD = ()
-
-
-@dataclass
-class Context:
-    children: Children
-    report: Callable[[Event], None]
-    log: Callable[[str], None]
-    cancel: threading.Event
-
-
-def tool_versions():
-    return {"quick": "1"}
 
 
 def weights(name, target):
@@ -55,8 +40,9 @@ def weights(name, target):
 def capture(config, root, folder, context):
     _stage(config, None, root, folder, context)
     (folder / "name").write_text(config.name)
+    (folder / "content").write_text(hash_listing(hash_files(root)))
     source = SourceRecord(kind="python", location=config.name, sha256=hash_listing(hash_files(root)))
-    return CaptureRecord(source=source, methods=[], tools=tool_versions())
+    return CaptureRecord(source=source, methods=[], tools={"quick": "1"})
 
 
 def package(config, target_name, capture_folder, out, context):

@@ -5,9 +5,9 @@ from packhouse_shared.events import Event
 from packhouse_shared.interface import Feature, Method, Port
 from packhouse_shared.manifest import Contents, GateResult, OutputComparison, Repair
 from tests.support import quick_pipeline
-from tests.support.quick_pipeline import PRELOAD, Context, tool_versions
+from tests.support.quick_pipeline import PRELOAD
 
-__all__ = ["PRELOAD", "Context", "capture", "package", "tool_versions"]
+__all__ = ["PRELOAD", "capture", "package"]
 
 HOSTILE = """"'></textarea></pre></title></svg><img src=x class=planted onerror=alert(1)>{{7*7}}${x}\\(y)"""
 

@@ -7,16 +7,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import ValidationError
 from sqlalchemy import ColumnElement, Connection, Double, bindparam, select, update
 
-from packhouse_shared import rest
-from packhouse_shared.config import BuildConfig
-from packhouse_shared.errors import CancelledError, MachineError, PackhouseError, RefusedError
+from packhouse_shared.errors import CancelledError, MachineError, PackhouseError
 from packhouse_shared.events import Event
-from packhouse_shared.manifest import CaptureRecord, Failure, TargetResult, assemble
-from packhouse_shared.records import blobs, builds, journal, queue, tables
-from packhouse_shared.records.blobs import CAPTURE
+from packhouse_shared.records import blobs, builds, journal, progression, queue, tables
 from packhouse_shared.records.database import NOW, Record
 from packhouse_shared.records.tables import jobs
 from packhouse_shared.records.totals import Tally
@@ -71,11 +66,6 @@ _RENEW = (
     .returning(jobs, NOW.label("now"))
 )
 _REQUEUE = update(jobs).where(_THIS).values(status="queued", queued_at=NOW, due_at=_LATER)
-_END = update(jobs).where(_THIS).values(finished_at=NOW)
-_SIBLINGS = (
-    select(jobs.c.status, jobs.c.result).where(jobs.c.build_id == bindparam("build")).order_by(jobs.c.number)
-)
-_RESULT = select(jobs.c.result).where(_THIS)
 _REUSABLE = (
     select(jobs.c.build_id, jobs.c.number, jobs.c.result)
     .where(jobs.c.project == bindparam("owner"), jobs.c.reuse_key == bindparam("key"))
@@ -103,10 +93,6 @@ def claim(
                 build.id, job.number, job.attempt, job.project, job.queue, job.target, build.config, waited
             )
     return None
-
-
-def capture_record(connection: Connection, build_id: str) -> CaptureRecord:
-    return CaptureRecord.model_validate_json(connection.scalar(_RESULT, {"build": build_id, "job": CAPTURE}))
 
 
 def earlier_outcome(connection: Connection, project: str, reuse_key: str) -> Outcome | None:
@@ -149,12 +135,8 @@ class Attempt:
             "reused": outcome.reused,
             "seconds": job.now - job.started_at if outcome.passed and not outcome.reused else None,
         }
-        connection.execute(_END, _this(job) | ending)
-        if job.number == CAPTURE:
-            config = BuildConfig.model_validate(build.config)
-            woken += queue.enqueue(connection, [(build, config, n + 1) for n in range(len(config.targets))])
-        else:
-            _conclude(connection, build, tally)
+        progression.end(connection, job, ending)
+        woken += progression.advance(connection, build, job, tally)
         tally.add("reuse", "hit" if outcome.reused else "miss")
         tally.add("wait_seconds", job.queue, self._claim.waited_seconds)
         tally.save(connection)
@@ -168,13 +150,15 @@ class Attempt:
                 self._connection, self._settings, self._build, self._job, error, delay=2.0**self._job.faults
             )
         else:
-            _give_up(self._connection, self._build, self._job, error, Tally())
+            progression.give_up(self._connection, self._build, self._job, error, Tally())
         return woken
 
     def release(self) -> list[str]:
         """Hands the job back at no cost to it, because this worker is stopping."""
         self._connection.execute(_REQUEUE, _this(self._job) | {"delay": 0})
-        _note(self._connection, self._job, "progress", "its worker is stopping; waiting for another")
+        progression.note(
+            self._connection, self._job, "progress", "its worker is stopping; waiting for another"
+        )
         return [self._job.queue]
 
     def _held_back(self) -> list[str]:
@@ -200,13 +184,8 @@ def expire(connection: Connection, settings: ServiceSettings, seen: Record, no_w
         _fault(connection, settings, build, job, MachineError(f"worker {job.worker} was lost"), delay=0)
     else:
         message = f"no worker took this job from the {job.queue} queue in {settings.queued_seconds:g} s"
-        _give_up(connection, build, job, MachineError(message), Tally())
+        progression.give_up(connection, build, job, MachineError(message), Tally())
     return True
-
-
-def _note(connection: Connection, job: Record, status: Any, message: str) -> None:
-    event = Event(stage="job", status=status, target=job.target, message=message)
-    journal.add_events(connection, job.build_id, [event])
 
 
 def _fault(
@@ -222,50 +201,10 @@ def _fault(
     faults = job.faults + 1
     if faults >= settings.attempts:
         final = MachineError(f"gave up after {faults} attempts: {error.message}", error.causes)
-        _give_up(connection, build, job, final, tally)
+        progression.give_up(connection, build, job, final, tally)
         return
     connection.execute(_REQUEUE, _this(job) | {"delay": delay, "faults": faults})
-    _note(connection, job, "progress", f"{error.message}; trying again ({faults + 1} of {settings.attempts})")
-    tally.save(connection)
-
-
-def _give_up(connection: Connection, build: Record, job: Record, error: PackhouseError, tally: Tally) -> None:
-    # A refusal is a verdict, and the manifest has it. Anything else kept the build from reaching one.
-    cause = None if isinstance(error, RefusedError) else error
-    if isinstance(error, MachineError):
-        _note(connection, job, "failed", error.message)
-    if job.number == CAPTURE:
-        connection.execute(_END, _this(job) | {"status": "failed"})
-        manifest = None
-        if cause is None and (config := _readable_config(build)):
-            failures = [Failure.of(target.name, "capture", error) for target in config.targets]
-            manifest = assemble(config, None, [TargetResult(failure=failure) for failure in failures])
-        builds.end(connection, build.id, "failed", tally, manifest)
-    else:
-        result = TargetResult(failure=Failure.of(job.target, "build", error))
-        connection.execute(_END, _this(job) | {"status": "failed", "result": result.model_dump_json()})
-        _conclude(connection, build, tally)
-    if cause:
-        builds.blame(connection, build.id, cause)
-    tally.save(connection)
-
-
-def _readable_config(build: Record) -> BuildConfig | None:
-    """During an upgrade, a build may use keys that this process does not know. It must still end."""
-    try:
-        return BuildConfig.model_validate(build.config)
-    except ValidationError:
-        return None
-
-
-def _conclude(connection: Connection, build: Record, tally: Tally) -> None:
-    capture, *targets = connection.execute(_SIBLINGS, {"build": build.id}).all()
-    if any(job.status in rest.ACTIVE for job in targets):
-        return
-    manifest = None
-    if config := _readable_config(build):
-        results = [TargetResult.model_validate_json(job.result) for job in targets]
-        manifest = assemble(config, CaptureRecord.model_validate_json(capture.result), results)
-    builds.end(
-        connection, build.id, "succeeded" if manifest and manifest.passed else "failed", tally, manifest
+    progression.note(
+        connection, job, "progress", f"{error.message}; trying again ({faults + 1} of {settings.attempts})"
     )
+    tally.save(connection)

@@ -28,7 +28,7 @@ def processor_name() -> str:
     with suppress(OSError, subprocess.SubprocessError):
         if sys.platform == "darwin":
             return subprocess.check_output(
-                ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True
+                ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True, timeout=10
             ).strip()
         if match := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
             return match[1].strip()

@@ -11,8 +11,8 @@ from packhouse_shared.bench.results import PackageResult
 from packhouse_shared.config import load_config
 from packhouse_shared.config.benchmarks import BenchmarkConfig
 from packhouse_shared.errors import PackhouseError
-from packhouse_shared.manifest import assemble
 from packhouse_shared.settings.worker import WorkerSettings
+from packhouse_shared.workflow import assemble
 from packhouse_workers import pipeline
 from packhouse_workers.bench.packages import available_runtimes, time_package
 from packhouse_workers.bench.session import Session, Setup

@@ -1,6 +1,7 @@
 """Finds the operators that a target takes and then fails on, by running them alone against PyTorch."""
 
 import os
+import signal
 import sys
 import tempfile
 import traceback
@@ -36,6 +37,7 @@ _SOUND_DB, _SOUND_HALF_DB = 60, 35
 _ROUNDS = 3
 _MOST_TRIALS = 60
 _MOST_SAMPLES = 4
+_TRIAL_SECONDS = 900
 
 # Packages a graph at full precision in a scratch folder, and loads it.
 Load = Callable[[Graph, Method, Path], Runtime]
@@ -52,11 +54,13 @@ def trial(load: Load, graph: Graph, method: Method, samples: Sequence[SavedSampl
         report = Path(folder) / "outcome.json"
         if not (child := os.fork()):
             try:
+                signal.alarm(_TRIAL_SECONDS)
                 torch.set_num_threads(1)  # The parent's OpenMP threads don't exist here.
                 report.write_bytes(_OUTCOME.dump_json(_outcome(load, graph, method, samples, Path(folder))))
             finally:
                 os._exit(0)
-        os.waitpid(child, 0)
+        if os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGALRM:
+            return f"gives no result in {_TRIAL_SECONDS} s"
         return _OUTCOME.validate_json(report.read_bytes()) if report.exists() else "crashes the process"
 
 

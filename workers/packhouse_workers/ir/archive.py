@@ -1,39 +1,69 @@
-"""Saves and loads an exported program, without the work that torch repeats for every node."""
+"""Saves and loads an exported program without its weights. Equal programs give equal bytes."""
 
+import json
 import typing
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import torch
+from torch._export.serde import schema, serialize
 from torch.export import ExportedProgram
 
-
-def save_program(program: ExportedProgram, path: Path) -> None:
-    program.example_inputs = None  # They would be pickled.
-    torch.export.save(program, path)
+from packhouse_workers.ir.weights import MappedWeights, WeightWriter
 
 
-def load_program(path: Path) -> ExportedProgram:
-    with _remembering_hints():
-        return torch.export.load(path)
+def save_program(program: ExportedProgram, path: Path, weights: WeightWriter) -> None:
+    for module in program.graph_module.modules():
+        if isinstance(module, torch.fx.GraphModule):
+            for node in module.graph.nodes:
+                node.meta.pop("from_node", None)  # It holds addresses in memory.
+    written = set(program.graph_signature.buffers_to_mutate.values())
+
+    def stored(tensors: dict[str, Any]) -> dict[str, list[str]]:
+        # Running the samples changes the state.
+        return {
+            name: [weights.add(name, each.clone() if name in written else each), str(each.dtype)]
+            for name, each in tensors.items()
+        }
+
+    tensors = {"state_dict": stored(program.state_dict), "constants": stored(program.constants)}
+    graph = serialize.GraphModuleSerializer(program.graph_signature, program.module_call_graph)
+    described = schema.ExportedProgram(
+        graph_module=graph.serialize(program.graph_module),
+        opset_version={},
+        range_constraints=serialize.serialize_range_constraints(program.range_constraints),
+        schema_version=schema.SchemaVersion(*schema.SCHEMA_VERSION),
+        verifiers=[each.dialect for each in program.verifiers],
+    )
+    path.write_bytes(json.dumps(tensors).encode() + b"\n" + serialize._to_json_bytes(described))
 
 
-@contextmanager
-def _remembering_hints() -> Iterator[None]:
-    """The reader works out a class's annotations again for each object, which is half of its time."""
-    stock, known = typing.get_type_hints, dict[type, Any]()
+def load_program(path: Path, weights: MappedWeights) -> ExportedProgram:
+    tensors, _, graph = path.read_bytes().partition(b"\n")
+    state, constants = (
+        {
+            name: weights.get(key, getattr(torch, dtype.removeprefix("torch.")))
+            for name, (key, dtype) in each.items()
+        }
+        for each in json.loads(tensors).values()
+    )
+    # torch works out a class's annotations again for each object, which is half of its time.
+    with mock.patch.object(serialize, "typing", SimpleNamespace(**vars(typing) | {"get_type_hints": _hints})):
+        described = serialize._bytes_to_dataclass(schema.ExportedProgram, graph)
+    for spec in described.graph_module.signature.input_specs:
+        if spec.type == "parameter":
+            name = spec.parameter.parameter_name
+            state[name] = torch.nn.Parameter(state[name], requires_grad=False)
+    return serialize.ExportedProgramDeserializer().deserialize(described, state, constants, b"")
 
-    def hints(subject: Any, *positional: Any, **named: Any) -> Any:
-        if getattr(subject, "__module__", "") != "torch._export.serde.schema":
-            return stock(subject, *positional, **named)
-        if subject not in known:
-            known[subject] = stock(subject, *positional, **named)
-        return known[subject]
 
-    typing.get_type_hints = hints  # type: ignore[assignment]
-    try:
-        yield
-    finally:
-        typing.get_type_hints = stock
+def _hints(kind: type, globalns: dict[str, Any]) -> dict[str, Any]:
+    return _hints_in_schema(kind)
+
+
+@cache
+def _hints_in_schema(kind: type) -> dict[str, Any]:
+    return typing.get_type_hints(kind, globalns=vars(schema))

@@ -41,7 +41,7 @@ class CaptureFolder:
 
     @property
     def digest_file(self) -> Path:
-        """The hash of the other files, where a cache is in use."""
+        """The hash of the other files."""
         return self.path / "digest"
 
     @property
@@ -62,22 +62,18 @@ class CaptureFolder:
     def samples(self) -> Path:
         return self.path / "samples"
 
+    @property
+    def weights(self) -> Path:
+        return self.path / "weights.safetensors"
+
     def program(self, method: str) -> Path:
-        return self.path / f"{method}.pt2"
+        return self.path / f"{method}.graph"
 
     def inputs(self, method: str, index: int) -> Path:
         return self.samples / f"{method}-{index}-inputs.npz"
 
     def outputs(self, method: str, index: int) -> Path:
         return self.samples / f"{method}-{index}-outputs.npz"
-
-    def is_outline(self, name: str) -> bool:
-        """Whether the file is one of the few that are read when every package comes from the cache."""
-        return self.path / name == self.index_file or (self.path / name).is_relative_to(self.assets)
-
-    @property
-    def is_whole(self) -> bool:
-        return self.samples.exists()
 
     def read_index(self) -> CaptureIndex:
         return CaptureIndex.model_validate_json(self.index_file.read_bytes())

@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 
 from packhouse_workers.ir.annotations import IS_CONSTANT, WEIGHT_NAME, inherited
 from packhouse_workers.ir.nodes import value
+from packhouse_workers.ir.weights import Narrow
 
 aten = torch.ops.aten
 
@@ -170,6 +171,8 @@ class Graph:
 
 def _compact(tensor: torch.Tensor) -> torch.Tensor:
     """XNNPACK saves a weight's memory from its start, even where the weight is only a part of it."""
+    if isinstance(tensor, Narrow):
+        return tensor.detach()
     tensor = tensor.detach().resolve_conj().resolve_neg().contiguous()
     return tensor if tensor.untyped_storage().nbytes() == tensor.nbytes else tensor.clone()
 

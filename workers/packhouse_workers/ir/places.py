@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import dropwhile
 from pathlib import Path
-from typing import Any
+from unittest import mock
 
 import torch
 
@@ -46,12 +46,8 @@ def innermost_lines() -> Iterator[None]:
             [each for each in inside if _is_model_code(each.filename)][-1:]
         )
 
-    tracer: Any = torch.fx.proxy.TracerBase
-    stock, tracer._filter_traceback_frames = tracer._filter_traceback_frames, innermost
-    try:
+    with mock.patch.object(torch.fx.proxy.TracerBase, "_filter_traceback_frames", innermost):
         yield
-    finally:
-        tracer._filter_traceback_frames = stock
 
 
 def _short(file: str, root: Path) -> str:

@@ -15,6 +15,7 @@ from torch.export.graph_signature import (
 from torch.utils import _pytree as pytree
 
 from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.weights import widened
 
 
 def to_program(graph: Graph) -> ExportedProgram:
@@ -50,7 +51,7 @@ def to_program(graph: Graph) -> ExportedProgram:
         root=torch.nn.Module(),
         graph=copy.deepcopy(graph.fx),
         graph_signature=ExportGraphSignature(inputs, outputs),
-        state_dict={node.name: tensor for node, tensor in stored.items()},
+        state_dict={node.name: widened(tensor) for node, tensor in stored.items()},
         range_constraints=graph.ranges,
         module_call_graph=[ModuleCallEntry("", signature)],
     )

@@ -11,6 +11,7 @@ from packhouse_shared.manifest import CapturedMethod
 from packhouse_workers.ir.archive import load_program
 from packhouse_workers.ir.folder import CaptureFolder, CaptureIndex, SampleInfo
 from packhouse_workers.ir.tensors import Tensors, read_arrays, torch_dtype
+from packhouse_workers.ir.weights import MappedWeights
 
 
 @dataclass
@@ -40,15 +41,17 @@ class SavedCapture:
     def methods(self) -> list[CapturedMethod]:
         return self.index.methods
 
-    def program(self, method: Method) -> torch.export.ExportedProgram:
+    def program(self, method: Method, *, allows_narrow: bool = False) -> torch.export.ExportedProgram:
         """The method's functional graph: it takes the inputs in order, and gives the outputs in order."""
         path = self.folder.program(method.name)
+        if not path.exists() and not self.index.export_causes:
+            raise RefusedError("another version of packhouse captured this model; build it again")
         if not path.exists():
             raise RefusedError(
                 "this format needs a graph, and the TorchScript source can't be exported as one",
                 self.index.export_causes,
             )
-        return load_program(path)
+        return load_program(path, MappedWeights(self.folder.weights, allows_narrow))
 
     def script(self) -> torch.jit.ScriptModule | None:
         """The source itself, where it is a TorchScript file."""

@@ -2,15 +2,12 @@
 
 import json
 import os
-import platform
 import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,15 +16,8 @@ from packhouse_shared.hashing import fingerprint, hash_file, hash_files, hash_li
 if TYPE_CHECKING:
     from packhouse_shared.settings.worker import WorkerSettings
     from packhouse_workers.pipeline.bucket import Bucket
-from packhouse_workers.pipeline.own_code import own_code
 
-_TOOLS = ("packhouse", "torch", "coremltools", "executorch", "torchao", "transformers", "numpy")
 _ABANDONED_AFTER_SECONDS = 24 * 3600
-
-
-@cache
-def tool_versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {tool: version(tool) for tool in _TOOLS}
 
 
 @dataclass(frozen=True)
@@ -61,10 +51,8 @@ class StageCache:
             bucket = Bucket(settings.cache_url, settings.cache_size, warn)
         return cls(settings.cache_dir / "stages", settings.cache_size, bucket)
 
-    def key(self, *inputs: Any) -> str:
-        return fingerprint(
-            tool_versions(), own_code(), platform.system(), platform.machine(), self.scope, *inputs
-        )
+    def scoped(self, key: str) -> str:
+        return fingerprint(self.scope, key)
 
     def peek(self, key: str) -> Any:
         """The result and the files' hashes, or None."""
@@ -78,21 +66,14 @@ class StageCache:
             return None
         return json.loads(text) if seal == fingerprint(key, text) else None
 
-    def restore(
-        self,
-        key: str,
-        into: Path | None = None,
-        *,
-        link: bool = False,
-        only: Callable[[str], bool] = lambda name: True,
-    ) -> Entry | None:
+    def restore(self, key: str, into: Path | None = None, *, link: bool = False) -> Entry | None:
         """With `link`, the files may be the cache's own, and must only be read."""
         stored = self.peek(key)
         if stored is None:
             return None
         entry = Entry(**stored)
         try:
-            for name in filter(only, entry.files):
+            for name in entry.files:
                 if into and not _restore(self.folder / key / "files", into, name, entry.files[name], link):
                     break
             else:

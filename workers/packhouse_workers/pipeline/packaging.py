@@ -7,11 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from packhouse_shared.config import BuildConfig, Target
 from packhouse_shared.config.gates import DEFAULT_MIN_PSNR_DB
-from packhouse_shared.config.schemes import AUTO
 from packhouse_shared.config.targets import REJECTED_FOLDER
 from packhouse_shared.errors import Cause, InputError, LimitError, RefusedError
 from packhouse_shared.formats import FORMATS
@@ -21,6 +19,7 @@ from packhouse_workers.diagnosis.remedies import Remedy
 from packhouse_workers.formats import runtime_module
 from packhouse_workers.ir.converted import Converted
 from packhouse_workers.ir.folder import CaptureFolder
+from packhouse_workers.pipeline import keys
 from packhouse_workers.pipeline.cache import Entry
 from packhouse_workers.pipeline.context import CONVERT, VERIFY, Context, Stage, converter_imports
 from packhouse_workers.sandbox import Errand
@@ -40,10 +39,6 @@ class _Attempt:
     @property
     def accurate(self) -> bool:
         return all(gate.passed for gate in self.gates if gate.name != SIZE_GATE)
-
-
-class CaptureNeededError(Exception):
-    """A stage is not in the cache, and the capture is only an outline."""
 
 
 def package(
@@ -131,43 +126,26 @@ class _Job:
             converter_imports(kind.name),
         )
         self.stage = "convert"
-        key = self.conversion_key(stage_name)
+        key = keys.conversion_key(self.config, self.target, self._capture_digest, stage_name == "repair")
         with self.context.stage(stage_name, self.target.name) as stage:
             entry = self._cached(stage, errand, key, path.parent)
             return path, _digest(entry.files, path.name), Converted.model_validate(entry.result)
 
-    def conversion_key(self, stage_name: str) -> str:
-        uses_gates = stage_name == "repair" or self.target.compression == AUTO
-        config = self.config.model_dump(mode="json", include={"name", "version", "metadata", "labels"})
-        gates = self.config.gates_for(self.target).model_dump(mode="json") if uses_gates else None
-        return self._key(
-            stage_name, config, self.target.model_dump(mode="json", exclude={"name", "gates"}), gates
-        )
-
     @cached_property
     def _capture_digest(self) -> str:
         noted = self.capture.digest_file
+        if not self.context.cache:
+            return ""
         return noted.read_text(encoding="utf-8") if noted.exists() else hash_path(self.capture.path)
-
-    def _key(self, *inputs: Any) -> str:
-        cache = self.context.cache
-        key = cache.key(self._capture_digest, *inputs) if cache else ""
-        # Before the stage is reported as started.
-        if cache and not self.capture.is_whole and cache.peek(key) is None:
-            raise CaptureNeededError
-        return key
 
     def _cached(self, stage: Stage, errand: Errand, key: str, files: Path | None = None) -> Entry:
         cache = self.context.cache
         if cache is None:
             return Entry(stage.run(errand), hash_files(files) if files else {})
-        if entry := cache.restore(key, files):
+        if entry := cache.restore(cache.scoped(key), files):
             stage.outcome = "cached"
             return entry
-        if not self.capture.is_whole:
-            stage.outcome = "the cache's copy is damaged"
-            raise CaptureNeededError
-        return cache.store(key, stage.run(errand), files)
+        return cache.store(cache.scoped(key), stage.run(errand), files)
 
     def _verify(self, path: Path, digest: str, converted: Converted) -> _Attempt:
         kind = FORMATS[self.target.format]
@@ -184,7 +162,7 @@ class _Job:
             preload=[VERIFY, runtime_module(kind.name)],
         )
         self.stage = "verify"
-        key = self._key("verify", kind.name, digest, converted.calibrated)
+        key = keys.key("verify", self._capture_digest, kind.name, digest, converted.calibrated)
         with self.context.stage("verify", self.target.name) as stage:
             try:
                 measured = Measured.model_validate(self._cached(stage, errand, key).result)

@@ -9,13 +9,13 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import cast
 
 from pydantic import ValidationError
 from structlog.contextvars import bound_contextvars
 
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.errors import CancelledError, InputError, MachineError, PackhouseError
-from packhouse_shared.hashing import fingerprint
 from packhouse_shared.logs import log
 from packhouse_shared.records import access, jobs
 from packhouse_shared.records.database import Database
@@ -23,7 +23,7 @@ from packhouse_shared.records.jobs import Attempt, Claim, LeaseLost
 from packhouse_shared.settings.service import ServiceSettings
 from packhouse_shared.settings.worker import WorkerSettings
 from packhouse_shared.store import open_store
-from packhouse_workers.pipeline.own_code import own_code
+from packhouse_workers.pipeline import Pipeline, StageCache
 from packhouse_workers.queue.job import Job
 from packhouse_workers.queue.lease import Lease
 from packhouse_workers.queue.transfer import Transfer
@@ -43,12 +43,10 @@ class Worker:
         self._settings, self._queues, self._limits = settings, queues, WorkerSettings()
         self._store = open_store(settings)
         try:
-            self._pipeline = importlib.import_module(settings.pipeline)
+            self._pipeline = cast(Pipeline, importlib.import_module(settings.pipeline))
         except ImportError as error:
             raise InputError(f"PACKHOUSE_PIPELINE: {error}") from None
-        self._toolchain = fingerprint(settings.pipeline, self._pipeline.tool_versions(), own_code())
-        stages = getattr(self._pipeline, "StageCache", None)
-        self._cache = stages and stages.open(self._limits, log.warning)
+        self._cache = StageCache.open(self._limits, log.warning)
         self._leases: set[Lease] = set()
         self._changed = threading.Condition()
 
@@ -151,17 +149,7 @@ class Worker:
                 "Its operator can allow that with PACKHOUSE_ALLOW_UNSANDBOXED=true"
             )
         transfer = Transfer(self.database, self._store, claim.project, lease)
-        return Job(
-            claim,
-            config,
-            lease,
-            transfer,
-            folder,
-            self._children,
-            self._pipeline,
-            self._toolchain,
-            self._cache,
-        )
+        return Job(claim, config, lease, transfer, folder, self._children, self._pipeline, self._cache)
 
     def _may_run_code(self) -> bool:
         if self._children.isolated or self._limits.allow_unsandboxed:

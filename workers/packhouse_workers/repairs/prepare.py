@@ -17,7 +17,7 @@ def legal_graphs(
     causes: list[Cause] = []
     for source in capture.methods:
         progress(message=f"repairing {source.name}")
-        graph = Graph(capture.program(source))
+        graph = Graph(capture.program(source, allows_narrow=True))
         prepared.append((graph, fit(graph, source, boundary, ledger)))
         causes += legalize(graph, dialect, ledger)
     if causes:

@@ -97,6 +97,7 @@ class Children:
             write=str(write),
             read=[str(path.absolute()) for path in errand.read],
             preload=list(errand.preload),
+            then_import=list(errand.then_import),
             scratch=scratch,
             max_file_bytes=self._settings.job_disk,
             confined=self._confine,

@@ -16,6 +16,8 @@ class Errand:
     read: Sequence[Path] = ()
     preload: Sequence[str] = ()
     """Trusted modules that the warm parent imports, outside the sandbox, before it forks."""
+    then_import: Sequence[str] = ()
+    """Those that later errands need. It imports them while this child runs."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Order:
     write: str
     read: list[str]
     preload: list[str]
+    then_import: list[str]
     scratch: str
     max_file_bytes: int
     confined: bool

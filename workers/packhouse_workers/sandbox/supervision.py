@@ -108,6 +108,7 @@ def supervise(
 
             selector.register(channel, selectors.EVENT_READ, first_message)
             warm.request(order.preload, [*fds, their_output, theirs.enter_context(their_channel).fileno()])
+            warm.request(order.then_import)
 
         asked = time.monotonic()
         started: float | None = None

@@ -1,7 +1,6 @@
 """The child process that loads a model and fills a capture folder."""
 
 import shutil
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +21,10 @@ from packhouse_workers.ir.archive import save_program
 from packhouse_workers.ir.folder import CaptureFolder, CaptureIndex
 from packhouse_workers.ir.places import Places, module_path
 from packhouse_workers.ir.tensors import dtype_name, write_arrays
+from packhouse_workers.ir.weights import WeightWriter
 from packhouse_workers.sandbox import progress
-from packhouse_workers.sources.dependencies import Dependencies
 from packhouse_workers.sources.load import load_source
 from packhouse_workers.sources.model import SourceModel
-from packhouse_workers.sources.reads import recording
 
 
 def list_inputs(config: dict[str, Any], root: str, model_folder: str | None) -> dict[str, Any]:
@@ -46,8 +44,7 @@ def list_inputs(config: dict[str, Any], root: str, model_folder: str | None) -> 
 def capture(config: dict[str, Any], root: str, model_folder: str | None) -> dict[str, Any]:
     build, out = BuildConfig.model_validate(config), CaptureFolder(Path.cwd())
     progress(message="loading the model")
-    with recording() if build.source.python else nullcontext(Dependencies()) as read:
-        model = load_source(build, Path(root), Path(model_folder) if model_folder else None)
+    model = load_source(build, Path(root), Path(model_folder) if model_folder else None)
     labels = read_labels(locate(Path(root), build.labels)) if isinstance(build.labels, str) else build.labels
     index = CaptureIndex(
         methods=[],
@@ -57,15 +54,17 @@ def capture(config: dict[str, Any], root: str, model_folder: str | None) -> dict
         warnings=model.warnings,
     )
     out.samples.mkdir()
+    weights = WeightWriter()
     with torch.no_grad():
         for method in settle(model, build, Path(root)):
-            _capture_method(model, method, build, Path(root), out, index)
+            _capture_method(model, method, build, Path(root), out, index, weights)
+    weights.save(out.weights)
     _check_state_is_private(index.methods)
     classes = index.methods[0].outputs[0].shape[-1:]
     if labels and classes != [len(labels)]:
         raise InputError(f"labels: there are {len(labels)}, but the first output's last axis is {classes}")
     _save_files(model, index.labels, out)
-    return {"index": index.model_dump(mode="json"), "read": read.model_dump()}
+    return index.model_dump(mode="json")
 
 
 def _capture_method(
@@ -75,6 +74,7 @@ def _capture_method(
     root: Path,
     out: CaptureFolder,
     index: CaptureIndex,
+    weights: WeightWriter,
 ) -> None:
     name = method.source.name
     flat = FlatMethod(model.module, method)
@@ -103,7 +103,7 @@ def _capture_method(
         else:
             captured.state = _state(program)
             captured.operators = operator_calls(program.graph)
-            save_program(program, out.program(name))
+            save_program(program, out.program(name), weights)
 
     progress(message=f"running {name} on its samples")
     infos, results = index.samples.setdefault(name, []), []

@@ -1,0 +1,63 @@
+"""What each result depends on. The stage cache and a server's records both reuse results by these keys."""
+
+import platform
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import packhouse_shared
+import packhouse_workers
+from packhouse_shared.config import BuildConfig, Target
+from packhouse_shared.config.schemes import AUTO
+from packhouse_shared.hashing import fingerprint, hash_file
+
+_TOOLS = ("packhouse", "torch", "coremltools", "executorch", "torchao", "transformers", "numpy")
+_NOT_CAPTURED = {"name", "version", "metadata", "targets", "gates", "benchmarks"}
+
+
+@cache
+def tool_versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {tool: version(tool) for tool in _TOOLS}
+
+
+@cache
+def _own_files() -> str:
+    """The code and data that build. A checkout changes without its version doing so."""
+    files = (sorted(Path(each.__path__[0]).rglob("*.*")) for each in (packhouse_shared, packhouse_workers))
+    return fingerprint(
+        [
+            hash_file(file)
+            for own in files
+            for file in own
+            if file.is_file() and file.parent.name != "__pycache__"
+        ]
+    )
+
+
+def key(*inputs: object) -> str:
+    return fingerprint(tool_versions(), _own_files(), platform.system(), platform.machine(), *inputs)
+
+
+def capture_key(config: BuildConfig, content: object) -> str | None:
+    """`content` hashes the files that it names. Code has no key, as nothing tells what it will read."""
+    if config.source.python:
+        return None
+    return key("capture", config.model_dump(mode="json", exclude=_NOT_CAPTURED), content)
+
+
+def conversion_key(config: BuildConfig, target: Target, capture_digest: str, is_second: bool = False) -> str:
+    """The gates count only where they guide the conversion."""
+    uses_gates = is_second or target.compression == AUTO
+    return key(
+        "convert",
+        capture_digest,
+        is_second,
+        config.model_dump(mode="json", include={"name", "version", "metadata", "labels"}),
+        target.model_dump(mode="json", exclude={"name", "gates"}),
+        config.gates_for(target).model_dump(mode="json") if uses_gates else None,
+    )
+
+
+def result_key(config: BuildConfig, target: Target, capture_digest: str) -> str:
+    """Of all that a target gives: its package, in its folder, with the verdict."""
+    return key("result", target.name, conversion_key(config, target, capture_digest, is_second=True))
