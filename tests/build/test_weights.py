@@ -64,18 +64,18 @@ def test_methods_and_tied_layers_share_one_narrow_copy(captured):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("format", "compression"),
+    ("format", "keys"),
     [
-        ("coreml", "none"),
-        ("coreml", "int4"),
-        ("executorch", "none"),
-        ("executorch", "int4"),
-        ("lite", "none"),
+        ("coreml", {"precision": "fp32"}),
+        ("coreml", {"compression": "int4"}),
+        ("executorch", {}),
+        ("executorch", {"compression": "int4"}),
+        ("lite", {}),
     ],
 )
-def test_weights_that_stay_narrow_give_the_same_package(captured, monkeypatch, format, compression):
-    usual = captured.build(format, compression=compression)
+def test_weights_that_stay_narrow_give_the_same_package(captured, monkeypatch, format, keys):
+    usual = captured.build(format, **keys)
     monkeypatch.setattr(weights, "MOST_WIDENED_AT_ONCE", 0)
-    narrow = captured.build(format, compression=compression)
+    narrow = captured.build(format, **keys)
     assert narrow.size == usual.size
     assert narrow.verification == usual.verification

@@ -125,6 +125,9 @@ class Narrow(torch.Tensor):
         weight.stored = stored
         return weight
 
+    def numpy(self, *, force: bool = False) -> Any:
+        return widened(self).numpy()
+
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         if func is torch.ops.aten.detach.default:

@@ -1,4 +1,4 @@
-"""Reads and expands each weight when it is first used, and keeps only the expanded form."""
+"""Reads and expands each weight when it is used. Only a small model's are kept for the next run."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from packhouse_workers.mil.values import load
 
 # Quantized tables of a sparse palette, the most that Core ML stacks, are three deep.
 _MAX_DEPTH = 4
+_MOST_BYTES_KEPT = 600_000_000
 
 
 class Constants:
@@ -26,6 +27,7 @@ class Constants:
         }
         self._identities: dict[Operand, object] = {}
         self._ready: dict[object, Any] = {}
+        self._room = _MOST_BYTES_KEPT
 
     def __contains__(self, operand: Operand) -> bool:
         return isinstance(operand, Constant) or operand in self._sources
@@ -34,9 +36,12 @@ class Constants:
         if operand not in self._identities:
             self._identities[operand] = self._identity(operand)
         key = (self._identities[operand], rounded)
-        if key not in self._ready:
-            self._ready[key] = precision.constant(self._expand(operand), operand.type, rounded=rounded)
-        return self._ready[key]
+        if key in self._ready:
+            return self._ready[key]
+        value = precision.constant(self._expand(operand), operand.type, rounded=rounded)
+        if (size := getattr(value, "nbytes", 0)) <= self._room:
+            self._ready[key], self._room = value, self._room - size
+        return value
 
     def _identity(self, operand: Operand) -> object:
         """Functions that share a weight in the file share it in memory."""
