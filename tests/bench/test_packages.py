@@ -134,3 +134,16 @@ def test_the_calls_to_core_ml_fit_its_python_api_and_map_images(built, monkeypat
     model.assert_called_once_with("m.mlmodelc", ct.ComputeUnit.CPU_AND_NE, None)
     assert result["verification"]["psnr_db"] == built.manifest.packages[1].verification.psnr_db
     assert [(each["placement"], each["share"]) for each in result["operators"]] == [("neural_engine", 0.75)]
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="Core ML runs here")
+def test_a_core_ml_delegate_that_can_only_be_emulated_gets_no_time_and_no_level(build, monkeypatch):
+    code = "def build():\n    return nn.Linear(2, 2), (torch.randn(1, 2),)"
+    made = build(code, targets=[{"format": "executorch", "backend": "coreml", "name": "apple"}]).passed()
+    (work,) = package_work(made.manifest, BenchmarkConfig())
+    monkeypatch.setattr("packhouse_workers.bench.packages.available_runtimes", lambda: runtimes)
+    for runtime in (runtimes := ["executorch-coreml", "executorch"]):
+        claimed = work.model_copy(update={"runtime": runtime})
+        (result,) = time_package(build.children, claimed, made.path("apple"))
+        assert (result.status, result.verification) == ("skipped", None)
+        assert (result.median_us, result.cold_load_ms) == (None, None) and "emulate" in result.reason

@@ -3,6 +3,8 @@
 import signal
 import socket
 from contextlib import suppress
+from itertools import chain
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,7 +12,7 @@ import typer
 from packhouse.cli import clients, extras
 from packhouse.cli.bench_options import device_name, read_options
 from packhouse.cli.options import Server
-from packhouse.cli.output import print_row, say
+from packhouse.cli.output import print_row, printable, say
 from packhouse_shared.errors import InputError, MachineError
 
 group = typer.Typer(name="runner")
@@ -65,15 +67,29 @@ def runner(
 
 
 @group.command()
-def selftest() -> None:
+def selftest(
+    full: Annotated[
+        bool,
+        typer.Option("--full", help="On a Mac: also compare Core ML with the emulator, on every case."),
+    ] = False,
+    report: Annotated[Path, typer.Option(help="Where --full writes what it found.")] = Path("selftest.json"),
+    only: Annotated[
+        list[str] | None, typer.Option(help="With --full: just this group, case or device rule.")
+    ] = None,
+) -> None:
     """Try each of this machine's devices and runtimes on small cases. Exits 3 if one fails."""
+    if only and not full:
+        raise InputError("--only needs --full")
     extras.require("worker", "runner selftest")
-    from packhouse_workers.bench.selftest import run_checks
+    from packhouse_workers.bench.selftest import compare_with_core_ml, run_checks
 
     failed = 0
-    for status, subject, detail in run_checks():
-        print(f"{status:8} {subject}: {detail}", flush=True)
+    checks = chain(compare_with_core_ml(report, only or []) if full else [], [] if only else run_checks())
+    for status, subject, detail in checks:
+        print(f"{status:8} {subject}: {printable(detail)}", flush=True)
         failed += status == "failed"
+    if full:
+        say(f"The report is {report}")
     if failed:
         raise MachineError(f"{failed} of the checks failed")
 

@@ -1,19 +1,22 @@
 """Shows whether this machine can be a runner, by using each device and runtime for real."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from pydantic import ValidationError
 
 from packhouse_shared.bench.builds import package_work
 from packhouse_shared.bench.cases import Case
 from packhouse_shared.bench.results import PackageResult
 from packhouse_shared.config import load_config
 from packhouse_shared.config.benchmarks import BenchmarkConfig
-from packhouse_shared.errors import PackhouseError
+from packhouse_shared.errors import InputError, MachineError, PackhouseError
 from packhouse_shared.settings.worker import WorkerSettings
 from packhouse_shared.workflow import assemble
 from packhouse_workers import pipeline
+from packhouse_workers.bench.conformance import Conformance, Report, Trial
 from packhouse_workers.bench.packages import available_runtimes, time_package
 from packhouse_workers.bench.session import Session, Setup
 from packhouse_workers.sandbox import Children
@@ -57,6 +60,36 @@ def run_checks() -> Iterator[Check]:
             yield from _check_runtime(name)
         else:
             yield Check("absent", name, "it needs a Mac" if name == "coreml" else "it is not installed")
+
+
+def compare_with_core_ml(report_file: Path, only: Collection[str]) -> Iterator[Check]:
+    """Keeps the report current, so that an interrupted run leaves what it found."""
+    if "coreml" not in available_runtimes():
+        raise MachineError("--full runs its cases in Core ML, which needs a Mac")
+    try:
+        if report_file.exists():
+            Report.model_validate_json(report_file.read_bytes())
+    except (ValidationError, IsADirectoryError):
+        raise InputError(f"--report: {report_file} is not an earlier report; name another file") from None
+    report_file.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory(prefix="packhouse-") as work,
+        Children(WorkerSettings(), confine=False) as children,
+    ):
+        conformance = Conformance(children, Path(work))
+        report = conformance.empty_report()
+        for trial in conformance.trials(only):
+            report.trials.append(trial)
+            report_file.write_text(report.model_dump_json(indent=2) + "\n", encoding="utf-8")
+            yield _judge_trial(trial)
+
+
+def _judge_trial(trial: Trial) -> Check:
+    subject = f"{trial.kind} {trial.name}, {trial.precision}, {trial.compute_units}"
+    if trial.problems:
+        return Check("failed" if trial.kind == "operators" else "holds", subject, "; ".join(trial.problems))
+    places = " and ".join(trial.placed_on) or "nothing that Core ML would name"
+    return Check("ok" if trial.kind == "operators" else "not seen", subject, f"as emulated, on {places}")
 
 
 def _check_device(session: Session) -> Check:
