@@ -7,10 +7,11 @@ import torch
 from torch.nn import functional as F
 
 from packhouse_shared.errors import RefusedError
+from packhouse_workers.bench.cases.capture import Capture
 from packhouse_workers.formats.coreml.ops import LOWERINGS, registry
 from packhouse_workers.formats.executorch import dialect, run
 from packhouse_workers.repairs.rewrites import REWRITES
-from tests.repairs.harness import CORE_ML, XNNPACK, Capture, build
+from tests.repairs.harness import CORE_ML, XNNPACK, build
 
 pytestmark = pytest.mark.slow
 aten = torch.ops.aten

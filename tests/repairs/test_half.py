@@ -5,7 +5,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from tests.repairs.harness import HALF, Capture, build
+from packhouse_workers.bench.cases.capture import Capture
+from tests.repairs.harness import HALF, build
 
 pytestmark = pytest.mark.slow
 torch.manual_seed(0)

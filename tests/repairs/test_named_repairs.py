@@ -9,8 +9,9 @@ from torch import nn
 from torch.nn import functional as F
 
 from packhouse_shared.errors import RefusedError
+from packhouse_workers.bench.cases.capture import Capture
 from packhouse_workers.bench.cases.indexing import added
-from tests.repairs.harness import CORE_ML, PORTABLE, XNNPACK, Capture, build
+from tests.repairs.harness import CORE_ML, PORTABLE, XNNPACK, build
 
 pytestmark = pytest.mark.slow
 

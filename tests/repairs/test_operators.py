@@ -5,7 +5,8 @@ from functools import cache
 import pytest
 
 from packhouse_workers.bench.cases import GROUPS
-from tests.repairs.harness import CORE_ML, HALF, XNNPACK, Capture, build
+from packhouse_workers.bench.cases.capture import Capture
+from tests.repairs.harness import CORE_ML, HALF, XNNPACK, build
 
 pytestmark = pytest.mark.slow
 
