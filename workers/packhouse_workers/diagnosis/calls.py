@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 
 from packhouse_shared.interface import Method, Port
 from packhouse_workers.ir.annotations import IS_CONSTANT
+from packhouse_workers.ir.attention import CACHE_OPERATORS
 from packhouse_workers.ir.folder import SampleInfo
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.interpreter import Interpreter
@@ -37,6 +38,8 @@ def record(
 
     def note(node: Node, values: dict[Node, Any], result: Any) -> None:
         is_operator = isinstance(node.target, torch._ops.OpOverload) and tensors_in(node)
+        # A cache works only as state, so it can't be tried alone.
+        is_operator = is_operator and node.target not in CACHE_OPERATORS
         if is_operator and wanted(node) and signature(node) not in calls:
             numbers: list[Any] = (
                 [None] if isinstance(result, Tensor) else [user.args[1] for user in node.users]

@@ -12,6 +12,7 @@ import torch
 from torch._export.serde import schema, serialize
 from torch.export import ExportedProgram
 
+import packhouse_workers.ir.attention  # noqa: F401  A program may call its operators.
 from packhouse_workers.ir.weights import MappedWeights, WeightWriter
 
 

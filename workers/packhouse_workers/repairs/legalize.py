@@ -28,7 +28,7 @@ from packhouse_workers.ir.nodes import (
     value,
 )
 from packhouse_workers.ir.places import node_cause
-from packhouse_workers.repairs import masks, pairs, rank, scalars
+from packhouse_workers.repairs import attention, masks, pairs, rank, scalars
 from packhouse_workers.repairs.folding import fold, fold_batch_norms, fold_transposed_weights
 from packhouse_workers.repairs.ledger import Ledger
 from packhouse_workers.repairs.rewrites import REWRITES, Unsuited
@@ -58,6 +58,7 @@ class Dialect:
 def legalize(graph: Graph, dialect: Dialect, ledger: Ledger) -> list[Cause]:
     """Gives the operators that are left."""
     graph.sweep()
+    attention.spell_out(graph, dialect.accepts)
     masks.compute_unmasked(graph, ledger)
     pending = graph.operations()[::-1]
     while pending:

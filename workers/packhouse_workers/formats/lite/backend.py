@@ -29,6 +29,7 @@ from packhouse_workers.formats.lite.trace import trace
 from packhouse_workers.ir.converted import Converted
 from packhouse_workers.ir.folder import CaptureIndex
 from packhouse_workers.ir.tensors import distinct_names
+from packhouse_workers.repairs.attention import spelled_out
 from packhouse_workers.verify.runtime import call
 
 _MOST_SAMPLES_TRACED = 16
@@ -60,7 +61,9 @@ def _write(job: Conversion, result: Converted) -> None:
         or job.capture.index.images
         or any(_skips_arguments(module, each) for each in interface.methods)
     ):
-        module = script_programs({each.name: (each, job.capture.program(each)) for each in interface.methods})
+        module = script_programs(
+            {each.name: (each, spelled_out(job.capture.program(each))) for each in interface.methods}
+        )
         result.details["route"] = "export"
     module = _frozen(module, names)
     result.details["optimization"] = "freeze"
