@@ -1,6 +1,6 @@
 from packhouse.web.snippets import snippets
 from packhouse_shared.interface import Feature, Method, Port
-from packhouse_shared.manifest import Package
+from packhouse_shared.manifest import Package, Verification
 
 
 def test_swift_tensors_are_made_as_executorch_allows():
@@ -18,3 +18,16 @@ def test_swift_tensors_are_made_as_executorch_allows():
         "Tensor<Float>(0)",
         "Tensor<Bool>(Array(repeating: false, count: 4), shape: [4])",
     ]
+
+
+def test_core_ml_is_loaded_without_the_processors_that_are_ruled_out():
+    def settings(*ruled_out):
+        package = Package.model_construct(
+            format="coreml",
+            path="a/M.mlpackage",
+            methods=[Method(name="forward", inputs=[], outputs=[])],
+            verification=Verification.model_construct(ruled_out=ruled_out),
+        )
+        return [line for line in snippets(package, frozenset())[0].lines if "computeUnits" in line]
+
+    assert (settings(), settings("neural_engine")) == ([], ["configuration.computeUnits = .cpuAndGPU"])

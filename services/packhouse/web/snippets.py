@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from packhouse.release.layout.swift import literal as swift_text
 from packhouse_shared.interface import Feature, Method, Range
 from packhouse_shared.manifest import Package
+from packhouse_shared.readers.mil.rules import usable_units
 
 # For each type: the element in Swift, and the array in Kotlin where the runtimes take one.
 _TYPES = {
@@ -22,6 +23,7 @@ _TYPES = {
 }
 # ExecuTorch's Swift `Tensor` has no element type for these, so they are given as bytes, two to a value.
 _HALF_TYPES = {"float16": "half", "bfloat16": "bFloat16"}
+_COMPUTE_UNITS = {"cpu_only": "cpuOnly", "cpu_and_gpu": "cpuAndGPU", "cpu_and_ne": "cpuAndNeuralEngine"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ def snippets(package: Package, images: frozenset[str]) -> list[Snippet]:
         return []
     file, method = PurePosixPath(package.path), package.methods[0]
     if package.format == "coreml":
-        return [Snippet("Swift", _core_ml(file, method, len(package.methods) > 1, images))]
+        units = usable_units(package.verification.ruled_out)
+        return [Snippet("Swift", _core_ml(file, method, len(package.methods) > 1, images, units))]
     if package.format == "lite":
         return [Snippet("Kotlin", _kotlin(file, method, "org.pytorch", "LiteModuleLoader", "IValue"))]
     swift = Snippet("Swift", _executorch_swift(file, method))
@@ -58,7 +61,9 @@ def _kotlin_text(text: str) -> str:
     return json.dumps(text).replace("$", "\\$")
 
 
-def _core_ml(file: PurePosixPath, method: Method, several: bool, images: frozenset[str]) -> list[str]:
+def _core_ml(
+    file: PurePosixPath, method: Method, several: bool, images: frozenset[str], units: str
+) -> list[str]:
     pictures = {port.feature.name for port in method.inputs if port.feature and port.name in images}
     lines = [
         "import CoreML",
@@ -66,6 +71,7 @@ def _core_ml(file: PurePosixPath, method: Method, several: bool, images: frozens
         "// Xcode compiles the .mlpackage when you add it to a target.",
         f'let url = Bundle.main.url(forResource: {swift_text(file.stem)}, withExtension: "mlmodelc")!',
         "let configuration = MLModelConfiguration()",
+        *([f"configuration.computeUnits = .{_COMPUTE_UNITS[units]}"] if units != "all" else []),
         *([f"configuration.functionName = {swift_text(method.function or method.name)}"] if several else []),
         "let model = try MLModel(contentsOf: url, configuration: configuration)",
         *(["let state = model.makeState()"] if method.state else []),
