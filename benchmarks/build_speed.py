@@ -62,6 +62,7 @@ def config_for(model: str, variants: list[str]) -> dict[str, Any]:
     return {
         "name": "model",
         "source": {"huggingface": model},
+        "samples": "generated",
         "targets": targets,
         "gates": {"min_psnr_db": 0},
     }

@@ -53,7 +53,7 @@ def config_for(model: str, with_int8: bool, rest: dict[str, Any]) -> BuildConfig
     ]
     source = {"huggingface": model, **rest.get("source", {})}
     return BuildConfig.model_validate(
-        rest | {"name": model.split("/")[1], "source": source, "targets": targets}
+        rest | {"name": model.split("/")[1], "source": source, "samples": "generated", "targets": targets}
     )
 
 

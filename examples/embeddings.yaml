@@ -7,6 +7,7 @@ source:
 inputs:
   input_ids: {shape: [1, 128], dtype: int64}
   attention_mask: {shape: [1, 128], dtype: int64}
+samples: sentences.txt
 targets:
   - {format: coreml, min_os: ios17, compression: int8}
   - {format: executorch, backend: xnnpack, compression: int8}

@@ -87,6 +87,8 @@ class Verification(BaseModel):
     level: Level
     inputs: Literal["real", "generated"]
     samples: int
+    # Besides real samples: those that were resized from them, or generated.
+    other_samples: int = 0
     # Samples that guided the conversion, and so were left out of verification.
     calibration_samples: int = 0
     top1_agreement: float | None = None

@@ -149,7 +149,7 @@ def test_two_builds_give_the_same_bytes(build):
         for scheme in ("none", "int8")
     ]
     targets += [{"format": "executorch", "backend": backend} for backend in ("portable", "coreml")]
-    first, second = (build(TWO_HEADS, targets=targets).passed() for _ in range(2))
+    first, second = (build(TWO_HEADS, targets=targets, samples="generated").passed() for _ in range(2))
     assert hash_path(first.out) == hash_path(second.out)
 
 
@@ -170,6 +170,7 @@ def test_int8_layers_with_a_few_huge_input_channels_are_balanced(build):
     result = build(
         code,
         targets=[target | {"name": "on"}, target | {"name": "off", "skip_repairs": "balance-activations"}],
+        samples="generated",
     )
     assert [failure.target for failure in result.manifest.failures] == ["off"]
     assert [(each.name, each.operators) for each in result.package("on").repairs] == [

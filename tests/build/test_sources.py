@@ -154,3 +154,32 @@ def test_an_encoder_decoder_gives_two_methods(build):
 def test_a_source_that_is_wrong_says_how(build, code, config, message):
     with pytest.raises(InputError, match=message):
         build(code, **config)
+
+
+KNOBS = """
+    class Model(nn.Module):
+        def forward(self, x, mask=None, temperature=1.0, offset=0, k=1, gain=1.0, mode="", spare=0):
+            scores = (x + offset) / temperature
+            return (scores * gain if gain > 1 else scores).topk(k).values
+    def build():
+        numbers = {"temperature": 0.7, "offset": 3, "k": 2, "gain": 1.5, "mode": "fast", "spare": 1}
+        return Model(), {"x": torch.randn(2, 6), "mask": None, **numbers}
+"""
+
+
+def test_numbers_among_the_examples_become_inputs_or_are_listed(build):
+    built, x = build(KNOBS).passed(), torch.randn(2, 6)
+    for target in ("coreml", "executorch"):
+        assert [port.name for port in built.package(target).methods[0].inputs] == [
+            "x",
+            "temperature",
+            "offset",
+        ]
+        (found,) = built.run(target, x=x, temperature=torch.tensor(2.5), offset=torch.tensor(-4)).values()
+        torch.testing.assert_close(found, ((x - 4) / 2.5 * 1.5).topk(2).values, atol=0.02, rtol=0)
+    assert [each.partition(":")[0] for each in built.manifest.warnings] == [
+        f"the argument {name!r} of forward is fixed at {value}"
+        for name, value in {"mode": "fast", "k": 2, "gain": 1.5, "spare": 1}.items()
+    ]
+    with pytest.raises(InputError, match="it can't be an input: the model needs it as a Python number"):
+        build(KNOBS, inputs={"k": {"range": [1, 3]}})

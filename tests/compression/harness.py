@@ -45,7 +45,7 @@ class Captured:
 
     def __init__(self, folder, source, model_folder=None, **keys):
         source = {"python": f"{MODELS}:{source}"} if isinstance(source, str) else source
-        self._keys = {"name": "m", "source": source, "targets": ["coreml"], **keys}
+        self._keys = {"name": "m", "source": source, "targets": ["coreml"], "samples": "generated", **keys}
         self._numbers = itertools.count()
         self.folder = CaptureFolder(folder / "capture")
         self.folder.path.mkdir()
@@ -65,7 +65,9 @@ class Captured:
                 config.to_json(), target.name, capture, str(path), list(Remedy) if diagnose else []
             )
         )
-        measured = Measured(**verifying.verify(str(path), format, capture, converted.calibrated))
+        measured = Measured(
+            **verifying.verify(str(path), format, capture, converted.calibrated, target.is_lossy)
+        )
         assert not measured.error, measured.error
         gates = apply_gates(measured, size_of(path), config.gates_for(target), self.index.is_classifier)
         return Built(path, converted, measured.verification, gates)

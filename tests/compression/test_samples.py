@@ -217,3 +217,45 @@ def test_arrays_label_any_output_and_calibration_draws_from_all_classes(tmp_path
         own = int(sample.inputs["counts"].argmax())
         assert sample.info.labels == {"output_0": [own], "output_1": [1 - own]}
     assert {each.info.labels["output_0"][0] for each in samples if each.info.calibration} == {0, 1}
+
+
+@pytest.mark.parametrize("header", ["text,labels,x", "Sentence,Class_Name,x", "text,label,labels"])
+def test_the_label_column_is_found_under_its_usual_names(tmp_path, header):
+    (tmp_path / "a.csv").write_text(f"{header}\nfine,good,3")
+    assert [(item.content, item.label) for item in list_items(tmp_path / "a.csv")] == [("fine", "good")]
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.tsv"])
+def test_a_file_past_the_limit_is_refused_before_the_rest_is_parsed(tmp_path, name):
+    (tmp_path / name).write_text("text\n" + "x\n" * (MAX_SAMPLES + 1) + 'a,\t"b\n')
+    with pytest.raises(InputError, match="the limit is 10,000"):
+        list_items(tmp_path / name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "keys", [{"compression": "int8"}, {"compression": "auto"}, {"overrides": {"*": "palette4"}}]
+)
+def test_lossy_compression_stops_without_realistic_inputs(tmp_path, keys):
+    captured = Captured(tmp_path, "uneven", samples=None)
+    with pytest.raises(InputError, match=r"give `samples`.*`samples: generated`"):
+        captured.build("coreml", **keys)
+    assert not list(tmp_path.glob("out*/*"))
+
+
+@pytest.mark.slow
+def test_noise_is_accepted_knowingly_and_said_to_be(tmp_path):
+    built = Captured(tmp_path, "uneven", samples="Generated").build("coreml", compression="int8")
+    assert built.verification.inputs == "generated"
+    assert "judged on generated inputs" in built.converted.warnings[0]
+
+
+@pytest.mark.slow
+def test_three_sounds_count_as_three_and_alone_judge_compression(tmp_path):
+    (tmp_path / "clips").mkdir()
+    for number in range(3):
+        write_wave(tmp_path / f"clips/{number}.wav", np.sin(np.arange(100) * (number + 1)) / 2)
+    captured = Captured(tmp_path, "listening", samples="clips")
+    plain, small = (captured.build("coreml", compression=each).verification for each in ("none", "int8"))
+    assert (plain.inputs, plain.samples, plain.other_samples) == ("real", 3, 4)
+    assert (small.inputs, small.samples, small.other_samples) == ("real", 3, 0)

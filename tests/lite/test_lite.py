@@ -26,6 +26,7 @@ class Built:
     def __init__(self, folder, source, targets, expect=0, **more):
         shutil.copy(models.__file__, folder)
         targets = [{"format": "lite", "name": name} | options for name, options in targets.items()]
+        more = {"samples": "generated"} | more
         (folder / "c.yaml").write_text(
             yaml.safe_dump({"name": "m", "source": source, "targets": targets, **more}, sort_keys=False)
         )

@@ -1,19 +1,23 @@
 """Which files a config names, and how they travel to a server."""
 
 import ast
+import hashlib
 import os
 import posixpath
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from packhouse_shared.config.build import BuildConfig
+from packhouse_shared.config.inputs import GENERATED
+from packhouse_shared.config.left_behind import LISTING, LeftBehind, is_plain_path
 from packhouse_shared.config.schema import validate
 from packhouse_shared.documents import Document, Location
 from packhouse_shared.errors import InputError
+from packhouse_shared.hashing import hash_file
 
 _HUB_ID = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 # Weights in other frameworks' formats, and pickles, which are never loaded.
@@ -46,11 +50,11 @@ def named_paths(config: BuildConfig, is_folder: Callable[[str], bool]) -> Iterat
         yield ("source", "python"), source.python_file
     for index, path in enumerate(source.files):
         yield ("source", "files", index), path
-    if config.samples:
-        yield ("samples",), config.samples
+    if config.samples_path:
+        yield ("samples",), config.samples_path
     for name, method in config.methods.items():
-        if method.samples:
-            yield ("methods", name, "samples"), method.samples
+        if method.samples_path:
+            yield ("methods", name, "samples"), method.samples_path
     if isinstance(config.labels, str):
         yield ("labels",), config.labels
 
@@ -74,11 +78,18 @@ def model_folder_files(folder: Path) -> list[Path]:
     return [file for file in files_under(folder) if file.suffix not in _UNUSED_IN_MODEL_FOLDERS]
 
 
+def import_folders(script: Path, root: Path) -> list[Path]:
+    """Where a script's own modules are: beside it, its package or the config, or in `src` there."""
+    outside = next(folder for folder in script.parents if not (folder / "__init__.py").is_file())
+    folders = [script.parent, root, outside, script.parent / "src", root / "src"]
+    return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
+
+
 def python_files(script: Path, root: Path) -> list[Path]:
-    """The script, and the modules beside it or beside the config that it imports, directly or not."""
+    """The script, and the modules of its own that it imports, directly or not."""
     found = [script]
     for file in found:
-        for module in _imported_files(file, [script.parent, root]):
+        for module in _imported_files(file, import_folders(script, root)):
             if module not in found:
                 found.append(module)
     return found
@@ -143,6 +154,12 @@ class LoadedConfig:
 class Bundle:
     config: dict[str, Any]
     files: dict[str, Path]
+    # Files that exist only to be sent, by name.
+    made: dict[str, bytes] = field(default_factory=dict)
+
+    def hashes(self) -> dict[str, str]:
+        made = {name: hashlib.sha256(content).hexdigest() for name, content in self.made.items()}
+        return {name: hash_file(file) for name, file in self.files.items()} | made
 
 
 def bundle(loaded: LoadedConfig) -> Bundle:
@@ -161,19 +178,14 @@ def bundle(loaded: LoadedConfig) -> Bundle:
         for key in location[:-1]:
             holder = holder[key]  # type: ignore[index]
         function = f":{config.source.python_function}" if location == ("source", "python") else ""
-        holder[location[-1]] = path.relative_to(base).as_posix() + function  # type: ignore[index]
-    return Bundle(data, {file.relative_to(base).as_posix(): file for file in files})
-
-
-def _is_safe(name: str) -> bool:
-    parts = name.split("/")
-    return (
-        name.isprintable()
-        and "\\" not in name
-        and not name.startswith("~")
-        and len(name.encode()) <= 1024
-        and all(part not in ("", ".", "..") and len(part.encode()) <= 255 for part in parts)
-    )
+        name = path.relative_to(base).as_posix() + function
+        holder[location[-1]] = f"./{name}" if name.lower() == GENERATED else name  # type: ignore[index]
+    sent = Bundle(data, {file.relative_to(base).as_posix(): file for file in files})
+    if script := named.get(("source", "python")):
+        sent.made[LISTING] = (
+            LeftBehind.find(base, root, [script.parent], set(files)).model_dump_json().encode()
+        )
+    return sent
 
 
 def parse_submitted(data: Any, files: Collection[str]) -> BuildConfig:
@@ -182,7 +194,7 @@ def parse_submitted(data: Any, files: Collection[str]) -> BuildConfig:
     config = validate(document, BuildConfig)
     folders: set[str] = set()
     for name in files:
-        if not _is_safe(name):
+        if not is_plain_path(name):
             raise InputError(f"files: {name!r} is not a plain relative path")
         folders.update(name[: match.start()] for match in re.finditer("/", name))
     if clashes := folders.intersection(files):

@@ -9,6 +9,7 @@ from packhouse_shared.config.schema import OneOrMore, Section, problem, spelled
 from packhouse_shared.interface import Dimension, DType, Range
 
 MAX_INPUT_ELEMENTS = 2**31 - 1
+GENERATED = "generated"
 
 _COUNT = r"0*[1-9]\d{0,9}"
 _ADVICE = '128, a range such as "1..512", or a list of sizes'
@@ -104,7 +105,18 @@ class Input(Section):
 class MethodConfig(Section):
     inputs: dict[str, Input] = Field({}, description="By name, where the source doesn't imply them.")
     outputs: OneOrMore[str] = Field([], description="Names for the leaves of the result, in order.")
-    samples: str | None = Field(None, description="A file or folder of real inputs, to verify and calibrate.")
+    samples: str | None = Field(
+        None,
+        description="A file or folder of real inputs, or `generated` to accept noise.",
+    )
+
+    @property
+    def accepts_noise(self) -> bool:
+        return (self.samples or "").strip().lower() == GENERATED
+
+    @property
+    def samples_path(self) -> str | None:
+        return None if self.accepts_noise else self.samples
 
     @model_validator(mode="after")
     def _distinct_outputs(self) -> Self:

@@ -11,6 +11,7 @@ Kind = Literal["export", "torchscript", "mlpackage"]
 
 MODEL_SUFFIXES = (".pt2", ".pt", ".pth", ".ts", ".ptl", ".torchscript", ".mlpackage")
 
+_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _USE_PYTHON = "load it in a function of your own and name that as `python: file.py:function`"
 
 
@@ -52,8 +53,22 @@ def check_model_folder(folder: Path) -> None:
         raise InputError(
             f"{folder.name} has no .safetensors weights; save them with save_pretrained, or {_USE_PYTHON}"
         )
+    missing = [name for name in weight_names(folder) if not (folder / name).is_file()]
+    if missing and (folder / _INDEX).is_file() and not (folder / _WEIGHTS).is_file():
+        raise InputError(f"{folder.name} lacks {missing[0]}, which its {_INDEX} names")
     for file in weights:
         _check_safetensors(file)
+
+
+def weight_names(folder: Path) -> list[str]:
+    """Shards may be called anything; their index knows."""
+    if not (folder / _INDEX).is_file():
+        return [_WEIGHTS]
+    try:
+        shards = sorted(set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values()))
+        return [name for name in shards if name.endswith(".safetensors")]
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise InputError(f"{_INDEX} is damaged") from None
 
 
 def _check_safetensors(path: Path) -> None:

@@ -1,8 +1,10 @@
 """Samples as people keep them: a folder of images or WAV files, lines of text, or a table of texts."""
 
 import csv
-import io
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
@@ -16,7 +18,11 @@ Kind = Literal["image", "sound", "text"]
 _MEDIA: dict[str, Kind] = {".wav": "sound"}
 _MEDIA |= dict.fromkeys((".jpg", ".jpeg", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".ppm"), "image")
 _TABLES = (".csv", ".tsv")
-_COLUMNS = {"text": "text", "sentence": "text", "label": "label", "class": "label"}
+_COLUMNS = {
+    "text": ("text", "texts", "sentence", "sentences"),
+    "label": ("label", "labels", "class", "classes", "label id", "label name", "class id", "class name"),
+}
+_MOST_COLUMNS = 10_000
 
 
 @dataclass(frozen=True)
@@ -39,15 +45,19 @@ def list_items(path: Path) -> list[Item]:
     elif path.suffix.lower() in _TABLES:
         items = _table(path)
     else:
-        lines = enumerate(read_text(path).split("\n"), 1)
-        items = [
+        lines = enumerate(_lines(read_text(path)), 1)
+        items = _limited(
             Item("text", line.strip(), f"{path.name}:{number}") for number, line in lines if line.strip()
-        ]
+        )
     if not items:
         raise InputError(f"{path.name} holds no text")
     if len(items) > MAX_SAMPLES:
-        raise InputError(f"{path.name} holds {len(items):,} samples, and the limit is {MAX_SAMPLES:,}")
+        raise InputError(f"{path.name} holds too many samples; the limit is {MAX_SAMPLES:,}")
     return items
+
+
+def _limited(items: Iterable[Item]) -> list[Item]:
+    return list(islice(items, MAX_SAMPLES + 1))
 
 
 def _media(path: Path) -> list[Item]:
@@ -66,34 +76,54 @@ def _media(path: Path) -> list[Item]:
     return items
 
 
+def _lines(text: str) -> Iterator[str]:
+    """One at a time, so that a file past the limit costs little."""
+    return ("\n" if line[0].strip() == "```" else line[0] for line in re.finditer(".*\n|.+", text))
+
+
 def _table(path: Path) -> list[Item]:
-    lines = ["" if line.strip() == "```" else line for line in read_text(path).split("\n")]
-    start, separator, columns = _header(path, lines)
-    body = "\n".join(lines[start:])
+    text = read_text(path)
+    start, separator, columns = _header(path, _lines(text))
+
+    def read(quoting: Literal[0, 3]) -> list[Item]:
+        rows = _rows(path, islice(_lines(text), start, None), separator, start, quoting)
+        return _limited(_cells(rows, columns))
+
     try:
-        rows = _rows(path, body, separator, start, csv.QUOTE_MINIMAL)
-    except InputError:
+        return read(csv.QUOTE_MINIMAL)
+    except _QuotingError:
         if separator != "\t":
             raise
         # Between tabs, a quotation mark is often just a character.
-        rows = _rows(path, body, separator, start, csv.QUOTE_NONE)
-    items = []
+        return read(csv.QUOTE_NONE)
+
+
+def _cells(rows: Iterable[tuple[str, list[str]]], columns: list[str | None]) -> Iterator[Item]:
     for place, row in rows:
         cells = dict(zip(columns, row, strict=False))
         if any(row[len(columns) :]):
             raise InputError(f"{place}: more cells than the header has; put the text in quotation marks")
         if not cells.get("text"):
             raise InputError(f"{place}: the text is empty")
-        if [_COLUMNS.get(cell.lower()) for cell in row[: len(columns)]] != columns:  # not the header again
-            items.append(Item("text", cells["text"], place, cells.get("label") or None))
-    return items
+        if _columns(row[: len(columns)]) != columns:  # not the header again
+            yield Item("text", cells["text"], place, cells.get("label") or None)
 
 
-def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str | None]]:
+def _columns(names: list[str]) -> list[str | None]:
+    """What each column holds. Of several that may hold the same, those with the plainest name do."""
+    words = [re.sub(r"[\s_-]+", " ", name.strip().strip('"').strip().lower()) for name in names]
+    chosen = {
+        next((each for each in spellings if each in words), None): held
+        for held, spellings in _COLUMNS.items()
+    }
+    return [chosen.get(word) for word in words]
+
+
+def _header(path: Path, lines: Iterable[str]) -> tuple[int, str, list[str | None]]:
     """Its line number, the separator, and what each column holds. A title may stand above it."""
-    for number, line in enumerate(lines[:20], 1):
+    for number, line in enumerate(islice(lines, 20), 1):
         separator = max(",\t;|", key=line.count)
-        columns = [_COLUMNS.get(cell.strip().strip('"').strip().lower()) for cell in line.split(separator)]
+        columns = _columns(line.split(separator, _MOST_COLUMNS))
         if "text" not in columns:
             continue
         if repeated := [name for name in ("text", "label") if columns.count(name) > 1]:
@@ -102,16 +132,19 @@ def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str | None]]:
     raise InputError(f"{path.name} has no header with a column named `text`; `label` is optional")
 
 
+class _QuotingError(InputError):
+    pass
+
+
 def _rows(
-    path: Path, body: str, separator: str, start: int, quoting: Literal[0, 3]
-) -> list[tuple[str, list[str]]]:
-    reader = csv.reader(
-        io.StringIO(body), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
-    )
+    path: Path, lines: Iterable[str], separator: str, start: int, quoting: Literal[0, 3]
+) -> Iterator[tuple[str, list[str]]]:
+    reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
     try:
-        rows = [(f"{path.name}:{start + reader.line_num}", [cell.strip() for cell in row]) for row in reader]
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield f"{path.name}:{start + reader.line_num}", cells
     except csv.Error as error:
-        raise InputError(
+        raise _QuotingError(
             f"{path.name}:{start + reader.line_num}: {error}; check the quotation marks"
         ) from None
-    return [(place, row) for place, row in rows if any(row)]

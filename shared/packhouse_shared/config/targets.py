@@ -58,6 +58,11 @@ class Target(Section):
         """Every scheme that it names."""
         return {parse_scheme(name) for name in (self.compression, *self.overrides.values()) if name != AUTO}
 
+    @property
+    def is_lossy(self) -> bool:
+        """Half floats don't count, as they are what Core ML computes in."""
+        return self.compression == AUTO or not self.schemes <= {Scheme(), Scheme("fp16")}
+
     def objection(self, scheme: str) -> str | None:
         """Why its runtime can't use a scheme, or `auto`."""
         return (

@@ -1,8 +1,8 @@
 """A trace on real tensors that stops rather than freeze anything that came from the inputs."""
 
 import traceback
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -114,6 +114,16 @@ class _StaysInTorch(TorchFunctionMode):
                 "torch.tensor", "torch.tensor copies values computed from the inputs", "use torch.stack"
             )
         return func(*args, **(kwargs or {}))
+
+
+@contextmanager
+def stays_a_tensor(seeds: Sequence[torch.Tensor]) -> Iterator[Callable[[Any], bool]]:
+    """Raises if a value from the seeds reaches Python. Gives a test of whether tensors come from them."""
+    taint = _Taint(seeds)
+    with optimized_execution(False), _StaysInTorch(taint), taint:
+        yield taint.touches
+    if taint.escapes:
+        raise taint.escapes[0]
 
 
 def check_nothing_escapes(module: torch.nn.Module, example: Sequence[torch.Tensor]) -> None:

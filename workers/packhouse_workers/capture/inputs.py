@@ -2,6 +2,7 @@
 
 import difflib
 from dataclasses import dataclass, field, replace
+from numbers import Number
 from pathlib import Path
 
 import torch
@@ -14,7 +15,10 @@ from packhouse_shared.config.samples import batch_size, common_count, divide, ma
 from packhouse_shared.documents import suggestion
 from packhouse_shared.errors import InputError
 from packhouse_shared.interface import Dimension
+from packhouse_workers.capture.numbers import why_fixed
+from packhouse_workers.capture.sizes import plan_shapes
 from packhouse_workers.ir.tensors import Tensors, cast_losslessly, read_arrays, torch_dtype
+from packhouse_workers.sources.generate import fit, generate_sample
 from packhouse_workers.sources.model import InputSpec, SourceMethod, SourceModel
 from packhouse_workers.sources.samples import in_batches, preprocess
 from packhouse_workers.sources.samples.labels import (
@@ -37,16 +41,18 @@ class SettledMethod:
     # For each real sample, where any is labelled.
     labels: list[Labels] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # The config says `samples: generated`.
+    accepts_noise: bool = False
 
 
 def settle(model: SourceModel, config: BuildConfig, root: Path) -> list[SettledMethod]:
     """Top-level `inputs` apply to every method that has them; `samples` and `outputs` to the first."""
-    taken = {spec.name for method in model.methods for spec in method.inputs}
+    taken = {spec.name for method in model.methods for spec in (*method.inputs, *method.numbers)}
     settled = []
     for index, method in enumerate(model.methods):
         own = config.methods.get(method.name)
         prefix = f"methods.{method.name}."
-        names = {spec.name for spec in method.inputs}
+        names = {spec.name for spec in (*method.inputs, *method.numbers)}
         given = {
             name: (f"inputs.{name}", spec)
             for name, spec in config.inputs.items()
@@ -55,12 +61,14 @@ def settle(model: SourceModel, config: BuildConfig, root: Path) -> list[SettledM
         given |= {
             name: (f"{prefix}inputs.{name}", spec) for name, spec in (own.inputs if own else {}).items()
         }
-        samples = (f"{prefix}samples", own.samples) if own and own.samples else ("samples", config.samples)
-        path = locate(root, samples[1]) if samples[1] and (index == 0 or (own and own.samples)) else None
+        key, section = (f"{prefix}samples", own) if own and own.samples else ("samples", config)
+        typed = section.samples_path if index == 0 or section is own else None
+        path = locate(root, typed) if typed else None
         arrays = read_arrays(path) if path and not needs_preprocessing(path) else {}
         labels = take_label_arrays(arrays, [*names, *given])
         outputs = (own and own.outputs) or (config.outputs if index == 0 else [])
-        settled.append(_settle_method(method, given, samples[0], arrays, outputs))
+        settled.append(_settle_method(method, given, key, arrays, outputs))
+        settled[-1].accepts_noise = section.accepts_noise
         try:
             if path and needs_preprocessing(path):
                 named = (
@@ -72,8 +80,45 @@ def settle(model: SourceModel, config: BuildConfig, root: Path) -> list[SettledM
             else:
                 settled[-1].labels = labels_of_arrays(labels, len(settled[-1].real_samples))
         except InputError as error:
-            raise InputError(f"{samples[0]}: {error}") from None
+            raise InputError(f"{key}: {error}") from None
+        _fix_numbers(model.module, settled[-1], {*given, *arrays})
     return settled
+
+
+def _fix_numbers(module: torch.nn.Module, method: SettledMethod, named: set[str]) -> None:
+    """Leaves out the numbers that can't be inputs, and lists every argument that keeps its value."""
+    source = method.source
+    fixed = {name: (value, "it is neither a tensor nor a number") for name, value in source.fixed.items()}
+    specs = dict(zip(method.arguments, method.inputs, strict=True))
+    numbers = {name: spec.example for name, spec in specs.items() if spec.role == "number"}
+    tensors = _trial_inputs(method) if numbers else {}
+    for name, example in numbers.items():
+        if example is not None and (reason := why_fixed(module, source, tensors, {name: example})):
+            if name in named:
+                raise InputError(f"inputs.{name}: it can't be an input: {reason}")
+            fixed[name] = (example.numpy()[()], reason)
+            del specs[name]
+    method.arguments, method.inputs = list(specs), list(specs.values())
+    method.warnings += [
+        f"the argument {name!r} of {source.name} is fixed at {_short(value)}: {reason}"
+        for name, (value, reason) in fixed.items()
+    ]
+
+
+def _short(value: object) -> str:
+    """Never an object's address, which would differ in every capture."""
+    is_plain = isinstance(value, str | Number | torch.dtype | torch.device)
+    return str(value)[:60] if is_plain else f"the example's {type(value).__name__}"
+
+
+def _trial_inputs(method: SettledMethod) -> Tensors:
+    shapes = plan_shapes(method.inputs)[0]
+    generated = generate_sample(method.inputs, shapes, torch.Generator().manual_seed(0), padded=False)
+    return {
+        argument: generated[spec.name] if spec.example is None else fit(spec.example, shapes[spec.name])
+        for argument, spec in zip(method.arguments, method.inputs, strict=True)
+        if spec.role != "number"
+    }
 
 
 def _add_preprocessed(method: SettledMethod, path: Path, model: SourceModel, classes: list[str]) -> None:
@@ -99,9 +144,13 @@ def _settle_method(
     optional = {spec.name: spec for spec in method.optional}
     inputs += [replace(optional[name]) for name in dict.fromkeys([*given, *arrays]) if name in optional]
     arguments = [spec.name for spec in inputs]
-    if method.renamable and _are_new_names(list(given), arguments):
-        for spec, name in zip(inputs, given, strict=True):
+    numbers = [spec.name for spec in method.numbers]
+    others = [name for name in given if name not in numbers]
+    if method.renamable and _are_new_names(others, arguments):
+        for spec, name in zip(inputs, others, strict=True):
             spec.name = name
+    inputs += map(replace, method.numbers)
+    arguments += numbers
     by_name = {spec.name: spec for spec in inputs}
     for name, (key, _) in given.items():
         if name not in by_name:

@@ -11,11 +11,11 @@ from torch.export import Dim, ExportedProgram
 
 from packhouse_shared.errors import Cause, PackhouseError, RefusedError
 from packhouse_shared.interface import Dimension, Range
+from packhouse_workers.capture.buffers import restoring_buffers
 from packhouse_workers.capture.checked_trace import DataEscapesError, check_nothing_escapes, trace
 from packhouse_workers.capture.exporting import TensorPositions, flexible_recurrence
 from packhouse_workers.capture.flat import FlatMethod
 from packhouse_workers.capture.functional import functional
-from packhouse_workers.capture.samples import restoring_buffers
 from packhouse_workers.ir.places import Places, innermost_lines
 from packhouse_workers.ir.tensors import Tensors
 from packhouse_workers.sources.model import InputSpec

@@ -3,7 +3,7 @@
 import random
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from packhouse_shared.documents import suggestion
 from packhouse_shared.errors import InputError, PackhouseError
+from packhouse_workers.capture.buffers import restoring_buffers
 from packhouse_workers.capture.flat import FlatMethod
 from packhouse_workers.capture.inputs import SettledMethod
 from packhouse_workers.capture.sizes import Shapes, plan_shapes
@@ -32,24 +33,6 @@ class Sample:
     inputs: Tensors
     outputs: list[torch.Tensor]
     info: SampleInfo
-
-
-@contextmanager
-def restoring_buffers(module: torch.nn.Module) -> Iterator[None]:
-    """Puts back the state that running the model changes."""
-    saved = [(name, buffer, buffer.clone()) for name, buffer in module.named_buffers()]
-    try:
-        yield
-    finally:
-        for name, buffer, value in saved:
-            *owners, attribute = name.split(".")
-            owner = module
-            for part in owners:
-                owner = getattr(owner, part)
-            if getattr(owner, attribute) is not buffer:
-                setattr(owner, attribute, buffer)
-            if not torch.equal(buffer.to_dense(), value.to_dense()):
-                buffer.copy_(value)
 
 
 class _TableSizes(TorchDispatchMode):
@@ -76,6 +59,7 @@ class Sampler:
         self._seed = zlib.crc32(method.source.name.encode(), seed)
         self._shapes = plan_shapes(method.inputs)
         self.warnings: list[str] = []
+        self._made_up: list[str] = []
         self._learn_from_real_samples()
         self._learn_index_ranges()
 
@@ -89,13 +73,13 @@ class Sampler:
 
     def samples(self, stateful: bool) -> Iterator[Sample]:
         generator = torch.Generator().manual_seed(self._seed)
+        accepted = self._method.accepts_noise
         if self._method.source.episode and not self._method.real_samples:
             for calibration in (True, False):
                 steps = self._method.source.episode(self._method.inputs, generator)
                 for step, (inputs, outputs) in enumerate(steps):
-                    yield Sample(
-                        inputs, outputs, SampleInfo(real=False, calibration=calibration, fresh=not step)
-                    )
+                    info = SampleInfo(real=False, calibration=calibration, fresh=not step, accepted=accepted)
+                    yield Sample(inputs, outputs, info)
             return
         planned = list(self._plan(generator, stateful))
         dropped = 0
@@ -108,6 +92,7 @@ class Sampler:
                         dropped += 1
                         continue
                     info.fresh, info.labels = fresh, self._fitting_labels(info.labels, results)
+                    info.accepted = accepted
                     yield Sample(inputs, results, info)
                     fresh = not stateful
         if dropped:
@@ -125,14 +110,17 @@ class Sampler:
         held_out = sorted(order[learnt:])
         for index, sample in enumerate(real):
             info = SampleInfo(
-                real=True, calibration=index in order[:learnt], labels=self._method.labels[index]
+                real=True,
+                calibration=index in order[:learnt],
+                labels=self._method.labels[index],
+                made_up=self._made_up,
             )
             yield self._draw(index, self._shapes_like(sample), generator), info
         flexible = len(self._shapes) > 1
         if real and flexible:
             for index, shapes in enumerate(self._shapes):
                 resized = self._draw(held_out[-1 - index % len(held_out)], shapes, generator)
-                yield resized, SampleInfo(real=True, calibration=False)
+                yield resized, SampleInfo(real=True, calibration=False, resized=True)
         if len(real) >= _FEWEST_SAMPLES and learnt:
             return
         if real and not stateful:
@@ -190,7 +178,9 @@ class Sampler:
         if index is None:
             known = {}
         else:
-            known = real[index] if real else {s.name: s.example for s in specs if s.example is not None}
+            examples = {s.name: s.example for s in specs if s.example is not None}
+            numbers = {s.name: examples[s.name] for s in specs if s.role == "number" and s.name in examples}
+            known = numbers | real[index] if real else examples
         sample = generate_sample(specs, shapes, generator, padded=padded and not known)
         if self._method.source.complete and not known:
             sample = self._method.source.complete(sample, generator)
@@ -229,6 +219,7 @@ class Sampler:
             if real and spec.name in real[0]:
                 spec.example = real[0][spec.name]
             elif real and spec.role != "mask" and spec.example is None:
+                self._made_up.append(spec.name)
                 self.warnings.append(f"the samples have no {spec.name!r}, so its values are generated")
 
     def _learn_index_ranges(self) -> None:

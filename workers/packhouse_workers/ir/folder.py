@@ -17,6 +17,12 @@ class SampleInfo(BaseModel):
     fresh: bool = True
     # The true class of each row of an output, by the output's name.
     labels: dict[str, list[int]] = {}
+    # A real sample again, cut or repeated to another flexible size.
+    resized: bool = False
+    # The inputs of a real sample that were generated, as the samples lack them.
+    made_up: list[str] = []
+    # The config lets this noise judge compression.
+    accepted: bool = False
 
 
 class CaptureIndex(BaseModel):
@@ -29,6 +35,16 @@ class CaptureIndex(BaseModel):
     # Why a method of a TorchScript source has no exported graph.
     export_causes: list[Cause] = []
     warnings: list[str] = []
+
+    def verified_on(self, method: str, calibrated: bool, lossy: bool) -> dict[int, SampleInfo]:
+        """By number. Noise beside real samples would raise the peak, and so hide what compression loses."""
+        infos = self.samples[method]
+        only_real = lossy and any(info.real for info in infos)
+        return {
+            number: info
+            for number, info in enumerate(infos)
+            if not (calibrated and info.calibration) and (info.real or not only_real)
+        }
 
 
 @dataclass(frozen=True)

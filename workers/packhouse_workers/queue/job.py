@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packhouse_shared.config import BuildConfig
+from packhouse_shared.config.left_behind import add_stand_ins
 from packhouse_shared.events import Event
 from packhouse_shared.hashing import hash_listing
 from packhouse_shared.records import blobs, jobs
@@ -38,6 +39,7 @@ class Job:
             return earlier
         root, made = self.transfer.fetch(submitted, self.folder / "in"), self.folder / "out"
         made.mkdir()
+        add_stand_ins(root)
         record = self.pipeline.capture(self.config, root, made, self._context())
         return Outcome(record.model_dump_json(), self.transfer.keep(made), reuse_key=key)
 

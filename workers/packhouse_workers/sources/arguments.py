@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any
 
 import torch
@@ -42,7 +43,7 @@ def method_from_examples(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
 ) -> SourceMethod:
-    """Each tensor among the examples becomes an input. Other values are fixed."""
+    """Each tensor among the examples becomes an input, and each number may."""
     positional = [parameter.name for parameter in parameters[: len(args)]]
     positional += [f"input_{index}" for index in range(len(positional), len(args))]
     order = {parameter.name: index for index, parameter in enumerate(parameters)}
@@ -50,14 +51,12 @@ def method_from_examples(
     arguments = dict(zip(positional, args, strict=True)) | {key: kwargs[key] for key in keywords}
 
     leaves, structure = pytree.tree_flatten_with_path(arguments)
-    slots = [index for index, (_, leaf) in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
-    names = distinct_names("_".join(path_words(leaves[slot][0])) for slot in slots)
+    names = distinct_names("_".join(path_words(path)) for path, _ in leaves)
+    examples = {each: leaf for each, (_, leaf) in zip(names, leaves, strict=True)}
     absent = [parameter for parameter in parameters if parameter.name not in arguments]
 
     def call(tensors: Tensors) -> Any:
-        values = [leaf for _, leaf in leaves]
-        for slot, input_name in zip(slots, names, strict=True):
-            values[slot] = tensors[input_name]
+        values = [tensors.get(each, example) for each, example in examples.items()]
         given = pytree.tree_unflatten(values, structure)
         given |= {each.name: tensors[each.name] for each in absent if each.name in tensors}
         by_position = positional + [
@@ -66,15 +65,35 @@ def method_from_examples(
         ordered = [given.pop(key) for key in by_position]
         return function(*ordered, **given)
 
-    examples = (leaves[slot][1].detach().contiguous() for slot in slots)
-    inputs = [
-        InputSpec(input_name, example.dtype, list(example.shape), example=example)
-        for input_name, example in zip(names, examples, strict=True)
-    ]
+    inputs, numbers, fixed = [], [], {}
+    for each, example in examples.items():
+        if isinstance(example, torch.Tensor):
+            inputs.append(
+                InputSpec(each, example.dtype, [*example.shape], example=example.detach().contiguous())
+            )
+        elif number := _number_input(each, example):
+            numbers.append(number)
+        elif example is not None:
+            fixed[each] = example
     return SourceMethod(
         name,
         call,
         inputs + [InputSpec(each.name) for each in absent if each.required],
         optional=[InputSpec(each.name) for each in absent if not each.required],
+        numbers=numbers,
+        fixed=fixed,
         renamable=True,
     )
+
+
+def _number_input(name: str, value: Any) -> InputSpec | None:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return None
+    if not isinstance(value, Integral):
+        return InputSpec(name, torch.float32, [], role="number", example=torch.tensor(float(value)))
+    whole = int(value)
+    if abs(whole) >= 2**63:
+        return None
+    # Generated values stay clear of 0, as the model may divide by it.
+    span = (1, whole) if whole > 1 else None
+    return InputSpec(name, torch.int64, [], role="number", range=span, example=torch.tensor(whole))

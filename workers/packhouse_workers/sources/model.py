@@ -12,7 +12,7 @@ from packhouse_shared.interface import Dimension
 from packhouse_workers.ir.tensors import Tensors
 
 # What an input means, which decides how valid values are generated.
-Role = Literal["values", "tokens", "mask", "picture"]
+Role = Literal["values", "tokens", "mask", "picture", "number"]
 
 
 @dataclass
@@ -43,6 +43,10 @@ class SourceMethod:
     inputs: list[InputSpec]
     # Inputs that are passed only if the config or the samples name them.
     optional: list[InputSpec] = field(default_factory=list)
+    # Inputs for the Python numbers among the examples. A call that lacks one gets the example's number.
+    numbers: list[InputSpec] = field(default_factory=list)
+    # Other arguments that aren't tensors, which keep the example's value.
+    fixed: dict[str, Any] = field(default_factory=dict)
     # Where arguments have no meaningful names, the config's names replace them in order.
     renamable: bool = False
     # For a stateful method whose steps depend on each other: one run of inputs with their true outputs.

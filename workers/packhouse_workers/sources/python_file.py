@@ -12,7 +12,8 @@ import numpy as np
 import torch
 
 from packhouse_shared.config import BuildConfig
-from packhouse_shared.config.files import locate
+from packhouse_shared.config.files import import_folders, locate
+from packhouse_shared.config.left_behind import LeftBehind
 from packhouse_shared.documents import suggestion
 from packhouse_shared.errors import InputError
 from packhouse_workers.sources.arguments import method_from_examples, parameters_of
@@ -21,7 +22,8 @@ from packhouse_workers.sources.model import SourceMethod, SourceModel
 
 def load_python(config: BuildConfig, root: Path) -> SourceModel:
     script = locate(root, config.source.python_file)
-    result = _call(script, config.source.python_function, root)
+    sent = LeftBehind.read(root) or LeftBehind()
+    result = _call(script, config.source.python_function, root / sent.folder)
     module, examples = result if isinstance(result, tuple | list) and len(result) == 2 else (result, None)
     if not isinstance(module, torch.nn.Module):
         raise InputError(
@@ -35,7 +37,7 @@ def load_python(config: BuildConfig, root: Path) -> SourceModel:
 
 
 def _call(script: Path, function: str, root: Path) -> Any:
-    sys.path[:0] = [str(script.parent), str(root)]
+    sys.path[:0] = map(str, import_folders(script, root))
     # Under its own name where that is free, so that pickled classes and sibling modules find it.
     name = script.stem if script.stem not in sys.modules else "packhouse_source"
     spec = importlib.util.spec_from_file_location(name, script)

@@ -25,6 +25,7 @@ from packhouse_workers.ir.weights import WeightWriter
 from packhouse_workers.sandbox import progress
 from packhouse_workers.sources.load import load_source
 from packhouse_workers.sources.model import SourceModel
+from packhouse_workers.sources.stand_ins import watching_stand_ins
 
 
 def list_inputs(config: dict[str, Any], root: str, model_folder: str | None) -> dict[str, Any]:
@@ -42,6 +43,11 @@ def list_inputs(config: dict[str, Any], root: str, model_folder: str | None) -> 
 
 
 def capture(config: dict[str, Any], root: str, model_folder: str | None) -> dict[str, Any]:
+    with watching_stand_ins(Path(root)):
+        return _capture(config, root, model_folder)
+
+
+def _capture(config: dict[str, Any], root: str, model_folder: str | None) -> dict[str, Any]:
     build, out = BuildConfig.model_validate(config), CaptureFolder(Path.cwd())
     progress(message="loading the model")
     model = load_source(build, Path(root), Path(model_folder) if model_folder else None)

@@ -13,6 +13,7 @@ from packhouse_shared.hashing import size_of
 from packhouse_workers.compression.apply import compress
 from packhouse_workers.compression.auto import Budget, Graphs
 from packhouse_workers.compression.balance import balance
+from packhouse_workers.compression.realism import check_realism
 from packhouse_workers.diagnosis.faults import Diagnosis
 from packhouse_workers.diagnosis.remedies import Remedy
 from packhouse_workers.formats import backend_for
@@ -28,7 +29,10 @@ def convert(
 ) -> dict[str, Any]:
     build, saved = BuildConfig.model_validate(config), SavedCapture(CaptureFolder(Path(capture)))
     job = Conversion(build, build.target(target), saved, Path(path), frozenset(map(Remedy, remedies)))
-    return drive(job).model_dump(mode="json")
+    warnings = check_realism(saved.index) if job.target.is_lossy else []
+    converted = drive(job)
+    converted.warnings += warnings
+    return converted.model_dump(mode="json")
 
 
 @torch.no_grad()

@@ -6,10 +6,10 @@ from collections.abc import Collection
 
 from packhouse_shared.config import Target
 from packhouse_shared.errors import Cause
+from packhouse_workers.capture.buffers import restoring_buffers
 from packhouse_workers.capture.checked_trace import trace
 from packhouse_workers.capture.flat import FlatMethod
 from packhouse_workers.capture.routes import export
-from packhouse_workers.capture.samples import restoring_buffers
 from packhouse_workers.formats import backend_for
 from packhouse_workers.formats.backend import GraphBackend
 from packhouse_workers.ir.folder import CaptureIndex

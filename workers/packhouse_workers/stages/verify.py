@@ -8,7 +8,7 @@ from packhouse_shared.errors import InputError, RefusedError
 from packhouse_shared.manifest import Verification
 from packhouse_shared.readers.mil.rules import ruled_out
 from packhouse_workers.formats import load_runtime, runtime_module
-from packhouse_workers.ir.folder import CaptureFolder, CaptureIndex
+from packhouse_workers.ir.folder import CaptureFolder, CaptureIndex, SampleInfo
 from packhouse_workers.ir.saved import read_sample
 from packhouse_workers.sandbox import progress
 from packhouse_workers.stages.contents import read_contents
@@ -18,20 +18,24 @@ from packhouse_workers.verify.measure import Measurement, measure
 from packhouse_workers.verify.runtime import Runtime, StandIn, find_method
 
 
-def verify(path: str, format_name: str, capture: str, calibrated: bool) -> dict[str, Any]:
+def verify(
+    path: str, format_name: str, capture: str, calibrated: bool, lossy: bool = False
+) -> dict[str, Any]:
     folder = CaptureFolder(Path(capture))
     index = folder.read_index()
-    used = [
-        info for infos in index.samples.values() for info in infos if not (calibrated and info.calibration)
-    ]
+    chosen = {method: index.verified_on(method, calibrated, lossy) for method in index.samples}
+    used = [info for infos in chosen.values() for info in infos.values()]
+    real = sum(info.real and not info.resized for info in used)
+    learnt = sum(info.calibration for infos in index.samples.values() for info in infos)
     measured = Measured(
         verification=Verification(
             passed=False,
             psnr_db=None,
             level="host",
-            inputs="real" if any(info.real for info in used) else "generated",
-            samples=len(used),
-            calibration_samples=sum(map(len, index.samples.values())) - len(used),
+            inputs="real" if real else "generated",
+            samples=real or len(used),
+            other_samples=len(used) - real if real else 0,
+            calibration_samples=learnt if calibrated else 0,
         )
     )
     try:
@@ -40,7 +44,7 @@ def verify(path: str, format_name: str, capture: str, calibrated: bool) -> dict[
         if native := getattr(import_module(runtime_module(format_name)), "load_native", None):
             runtimes += filter(None, [native(Path(path))])
         for runtime in runtimes:
-            _run(runtime, folder, index, calibrated, measured)
+            _run(runtime, folder, index, chosen, measured)
     except (RefusedError, InputError) as error:
         measured.error = str(error).replace(f"{Path(path).parent}/", "")
     measured.contents = read_contents(Path(path))
@@ -48,7 +52,11 @@ def verify(path: str, format_name: str, capture: str, calibrated: bool) -> dict[
 
 
 def _run(
-    runtime: Runtime, folder: CaptureFolder, index: CaptureIndex, calibrated: bool, measured: Measured
+    runtime: Runtime,
+    folder: CaptureFolder,
+    index: CaptureIndex,
+    chosen: dict[str, dict[int, SampleInfo]],
+    measured: Measured,
 ) -> None:
     verification = measured.verification
     verification.level = runtime.level
@@ -61,11 +69,7 @@ def _run(
     measurements: list[Measurement] = []
     for source in index.methods:
         progress(message=f"running {source.name}")
-        samples = (
-            read_sample(folder, source, number, info)
-            for number, info in enumerate(index.samples[source.name])
-            if not (calibrated and info.calibration)
-        )
+        samples = (read_sample(folder, source, number, info) for number, info in chosen[source.name].items())
         measurements.append(measure(runtime, find_method(runtime, source.name), samples))
         if not measurements[-1].outputs:
             raise RefusedError(f"no sample of {source.name} is left after calibration")

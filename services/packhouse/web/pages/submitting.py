@@ -30,7 +30,7 @@ version: 1
 source:
   huggingface: sentence-transformers/all-MiniLM-L6-v2
 targets:
-  - {format: coreml, compression: int8}
+  - {format: coreml}
   - {format: executorch, backend: xnnpack}
 gates:
   min_psnr_db: 30

@@ -16,8 +16,8 @@ _UNLABELLED = -1
 
 
 def take_label_arrays(arrays: Tensors, inputs: Sequence[str]) -> Tensors:
-    """Removes the arrays `labels` and `labels.OUTPUT`."""
-    names = [name for name in arrays if name.partition(".")[0] == "labels" and name not in inputs]
+    """Removes the arrays `labels` and `labels.OUTPUT`, also without the s."""
+    names = [name for name in arrays if re.match(r"labels?(\.|$)", name, re.I) and name not in inputs]
     return {name: arrays.pop(name) for name in names}
 
 
