@@ -33,8 +33,8 @@ def build(
 ) -> Manifest:
     """Packages and verifies a config's targets. `out` gets the packages, the manifest and the report."""
     loaded, out = config if isinstance(config, LoadedConfig) else load_config(Path(config)), Path(out)
-    outdir.prepare(out)
     with (
+        outdir.claim(out, loaded.config) as output,
         nullcontext(context) if context else session() as context,
         workspace() as work,
         loaded.placing_errors(),
@@ -42,8 +42,7 @@ def build(
         captured, staged = work / "capture", work / "out"
         staged.mkdir()
         manifest = pipeline.run(loaded.config, loaded.root, captured, staged, context)
-        outdir.publish(staged, out)
-        write_report(out)
+        output.publish(staged, write_report)
         if loaded.config.benchmarks:
             from packhouse_workers.bench.builds import benchmark_build
 

@@ -195,6 +195,21 @@ def test_snippets_name_the_kernels_and_backends(tmp_path):
         assert shown.stderr == "aten::add.out,aten::mm.out xnnpack_backend\n"
 
 
+@pytest.mark.parametrize(
+    ("runtime", "operator", "known"),
+    [("executorch", "aten::add.out", "--against=all"), ("coreml", "relu", "--min-os=ios17")],
+)
+def test_a_build_whose_operators_are_not_known_is_not_known_to_load(tmp_path, runtime, operator, known):
+    package = described(tmp_path / "m.json", runtime, [operator], min_os="ios17")
+    check = ("check", package, "--format", runtime, "--junit", "report.xml")
+    assert "is NOT KNOWN to load" in ops(*check, expect=1).text
+    assert JUnitXml.fromfile("report.xml").failures == 1
+    ops(*check, known)
+    assert JUnitXml.fromfile("report.xml").failures == 0
+    ops(*check, "--against=all", "--runtime-version=", expect=2)
+    assert JUnitXml.fromfile("report.xml").errors == 1
+
+
 def test_check_names_each_thing_that_an_executorch_build_lacks(tmp_path):
     ops(
         "merge",
@@ -226,15 +241,16 @@ def test_check_names_each_thing_that_an_executorch_build_lacks(tmp_path):
         ("opset", "ios17"),
     }
     assert missing(new, "--format", "lite") == {("format", "executorch")}
-    (verdict,) = ops("check", new, "--format", "executorch", "--json").json()["verdicts"]
+    (verdict,) = ops("check", new, "--format", "executorch", "--against", "all", "--json").json()["verdicts"]
     assert [each.split(":")[0] for each in verdict["unchecked"]] == [
-        "operators",
         "backends",
         "runtime_version",
         "min_os",
     ]
     for version, warnings in {"1.4.0": 0, "v1.5": 0, "1.10": 1, "2.0.0": 1}.items():
-        (verdict,) = ops("check", new, "--runtime-version", version, "--json").json()["verdicts"]
+        (verdict,) = ops("check", new, "--against=all", "--runtime-version", version, "--json").json()[
+            "verdicts"
+        ]
         assert len(verdict["warnings"]) == warnings
     ops("check", pte(tmp_path / "rank.json", {"aten::add.out": ["v1/6;0|6;0|6;0"]}), "--against", "app")
 

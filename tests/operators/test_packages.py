@@ -4,6 +4,7 @@ import importlib
 import os
 import pickle
 import random
+import shutil
 import subprocess
 import sys
 import tracemalloc
@@ -15,6 +16,8 @@ from torch.jit.mobile import _get_model_bytecode_version, _get_model_ops_and_inf
 from torchgen.selective_build.selector import SelectiveBuilder
 
 from packhouse_shared.errors import InputError
+from packhouse_shared.hashing import hash_file
+from packhouse_shared.manifest import Manifest
 from packhouse_shared.operators.names import is_always_there
 from packhouse_shared.operators.sources import read_needs
 from packhouse_shared.readers.pte import describe_pte
@@ -101,6 +104,31 @@ def test_a_list_without_any_one_root_fails_and_names_it(packages, tmp_path, name
         assert SelectiveBuilder.from_yaml_path(selected).is_root_operator(root)
         lacking = without(selected, root, tmp_path / "short.yaml")
         assert [name for _, name in missing(packages / name, "--against", lacking)] == [root]
+
+
+def test_a_builds_rejected_target_is_never_left_out_unsaid(packages, tmp_path):
+    path = shutil.copy(packages / "portable.pte", tmp_path / "m.pte")
+    verified = {"passed": True, "psnr_db": 60, "level": "host", "inputs": "real", "samples": 1}
+    package = {
+        "target": "cpu",
+        "format": "executorch",
+        "path": "m.pte",
+        "size_bytes": 1,
+        "verification": verified,
+    }
+    manifest = Manifest(
+        name="m",
+        version="1",
+        passed=False,
+        packages=[package | {"sha256": hash_file(path)}],
+        failures=[{"target": "small", "stage": "verify", "message": "missed a gate"}],
+    )
+    (tmp_path / "manifest.json").write_text(manifest.to_text())
+    for command in (("merge", "--out", tmp_path / "app"), ("check", "--against", "all")):
+        assert "target small was rejected" in ops(*command, tmp_path, expect=2).text
+    assert not (tmp_path / "app").exists()
+    listed = ops("list", tmp_path).text
+    assert "target small was rejected" in listed and "aten::cumsum.out" in listed
 
 
 def test_inspect_says_what_is_delegated_and_what_fell_back(packages):

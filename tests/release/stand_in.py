@@ -46,10 +46,13 @@ def build(loaded, out):
             operators=["relu"] if target.format == "coreml" else facts.get("operators", ["aten::relu.out"]),
             backends=_BACKENDS.get(backend, []),
             details={"min_os": target.min_os or "ios17"} if "coreml" in (target.format, backend) else {},
+            compression=target.compression,
+            warnings=facts.get("package_warnings", []),
         )
         results.append(TargetResult(package=package))
     manifest = assemble(config, None, results)
     manifest.tools = {"executorch": "1.4.1"}
+    manifest.warnings = facts.get("warnings", [])
     return manifest
 
 
@@ -84,7 +87,7 @@ class Project:
         return self.folder / self.write({"app": "notes", "models": list(models)} | keys, "release.yaml")
 
     def check(self, *models, **keys):
-        outcome = check_locally(load_release(self.release(*models, **keys)), build)
+        outcome = check_locally(load_release(self.release(*models, **keys)), self.lock, build)
         outcome.save(self.lock)
         return outcome.verdict
 

@@ -1,12 +1,16 @@
 """Each check, from a release file to its verdict, with no server."""
 
+import re
+
 import pytest
 
+from packhouse.release import reports
 from packhouse.release.file import load_release
 from packhouse.release.loading import first_usable
 from packhouse.release.lockfile import read_lock
 from packhouse_shared.errors import InputError
 from packhouse_shared.operators.check import AppBuild
+from packhouse_shared.operators.lists import OperatorList
 from tests.release.stand_in import TENSOR, blockers
 
 RELU, CUMSUM = "aten::relu.out", "aten::cumsum.out"
@@ -43,6 +47,78 @@ def test_a_build_that_cannot_load_a_model_blocks(project, role, facts, words):
     assert not project.lock.exists()
 
 
+@pytest.mark.parametrize("role", ["shipped", "candidate"])
+def test_a_build_whose_operators_are_not_known_loads_nothing(project, role):
+    build = {"build": "4.2", "format": "executorch", "runtime_version": "1.4", "backends": "xnnpack"}
+    verdict = project.check(project.model(operators=[]), **{role: build})
+    assert blockers(verdict) == [("unmeasured", f"{role}: sentiment (executorch) on 4.2")]
+    assert project.check(project.model(operators=[CUMSUM]), **{role: build | {"operators": "all"}}).passed
+
+
+def test_a_core_ml_build_is_known_by_its_system(project):
+    model, build = project.model(targets=["coreml"]), {"build": "4.2", "format": "coreml"}
+    assert blockers(project.check(model, shipped=build)) == [
+        ("unmeasured", "shipped: sentiment (coreml) on 4.2")
+    ]
+    assert project.check(model, shipped=build | {"min_os": "ios17"}).passed
+    assert project.check(model, candidate=build).passed
+
+
+@pytest.mark.parametrize(
+    ("platform", "low", "enough"), [("ios", "ios16", "17.0"), ("android", "android22", "API 23")]
+)
+def test_a_pte_needs_the_systems_that_its_runtime_does(project, platform, low, enough):
+    model, blocked = project.model(), [("failed", f"min_os: sentiment (executorch) on {platform}")]
+    assert blockers(project.check(model, platforms={platform: {"min_os": low}})) == blocked
+    candidate = {"build": "4.3", "format": "executorch", "min_os": low, "from_release": True}
+    assert blockers(project.check(model, candidate=candidate)) == blocked
+    assert project.check(model, platforms={platform: {"min_os": enough}}).passed
+    assert project.check(
+        project.model(targets=["executorch", "lite"]), platforms={platform: {"min_os": low}}
+    ).passed
+    assert carried(project) == {platform: ["lite"]}
+
+
+def test_the_reports_show_a_builds_warnings_and_compression_judged_on_noise(project):
+    int8 = [{"format": "executorch", "compression": "int8"}]
+    verdict = project.check(
+        project.model(
+            "noise", targets=int8, warnings=["a head was dropped"], package_warnings=["it is slow"]
+        ),
+        project.model("photos", targets=int8, verification={"inputs": "real"}),
+        project.model("plain"),
+    )
+    assert [(each.compression, each.inputs) for each in verdict.packages] == [
+        ("int8", "generated"),
+        ("int8", "real"),
+        ("none", "generated"),
+    ]
+    assert len(verdict.warnings) == 3
+    for render in (reports.terminal, reports.markdown, reports.junit):
+        for words in (
+            "noise: a head was dropped",
+            "it is slow",
+            "noise (executorch): its int8 compression was judged on generated",
+        ):
+            assert words in render(verdict)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("targets: coreml\ngates:\n  min_psnr_db:", ":5: gates.min_psnr_db: this is empty"),
+        ("targets: coreml\ngates: {outputs: {y: {max_error: }}}", "max_error: this is empty"),
+        ("targets: [{format: coreml, Gates: {max_size: }}]", "targets[0].Gates.max_size: this is empty"),
+        ("targets: coreml\ngates: {max_accuracy_drop: 1}", "write 1% for points"),
+        ("targets: coreml\ngates: {max_accuracy_drop: 2.5}", "write 2.5% for points"),
+    ],
+)
+def test_a_models_own_gate_is_neither_empty_nor_ambiguous(project, text, words):
+    (project.folder / "m.yaml").write_text(f"name: m\nsource: {{huggingface: a/b}}\n{text}\n")
+    with pytest.raises(InputError, match=re.escape(words)):
+        load_release(project.release("m.yaml"))
+
+
 def test_with_no_registry_a_candidate_does_not_excuse_a_shipped_build(project):
     shipped, candidate = project.app_build("4.2", RELU), project.app_build("4.3", RELU, CUMSUM)
     assert project.check(project.model(), shipped=shipped).passed
@@ -66,8 +142,8 @@ def test_each_platform_carries_the_package_that_its_build_loads(project):
     assert project.check(model).passed
     assert carried(project) == {"ios": ["coreml"], "android": ["cpu"]}
     builds = [
-        {"build": "i", "format": "executorch", "platform": "ios", "backends": "coreml"},
-        {"build": "a", "format": "lite", "min_os": "android26"},
+        {"build": "i", "format": "executorch", "platform": "ios", "backends": "coreml", "operators": "all"},
+        {"build": "a", "format": "lite", "min_os": "android26", "operators": "all"},
     ]
     assert project.check(model, candidate=builds).passed
     assert carried(project) == {"ios": ["apple"], "android": ["lite"]}
@@ -157,9 +233,10 @@ def test_growth_over_the_last_release(project):
 )
 def test_a_changed_interface_blocks(project, method, words):
     project.check(project.model())
-    verdict = project.check(project.model(version=2, method=method), last_release="packhouse.lock")
+    verdict = project.check(project.model(version=2, method=method))
     assert [finding.check for finding in verdict.blockers] == (["interface"] if words else [])
     assert words is None or words in verdict.blockers[0].message
+    assert read_lock(project.lock)[0].models[0].version == ("1" if words else "2")
 
 
 def test_an_app_is_not_given_a_version_that_its_code_cannot_call(project):
@@ -167,7 +244,8 @@ def test_an_app_is_not_given_a_version_that_its_code_cannot_call(project):
     for version, method in ((3, {"name": "encode"}), (2, {}), (1, {})):
         project.check(project.model(version=version, method=method))
         versions += read_lock(project.lock)[0].models
-    build = AppBuild("4.2", "executorch")
+        project.lock.unlink()
+    build = AppBuild("4.2", "executorch", operators=OperatorList(include_all_operators=True))
     assert first_usable(versions, build, built_against=versions[-1])[0].version == "2"
     assert first_usable(versions, build, built_against=None)[0].version == "3"
 
@@ -197,7 +275,7 @@ def test_a_model_that_was_not_built_blocks_and_leaves_totals_unmeasured(project)
     [
         ("shiped: []", ":4: shiped: unknown key; did you mean 'shipped'"),
         ("waivers: [{check: size, expires: 2999-01-01}]", "waivers[0].reason: this key is required"),
-        ("waivers: [{check: size, reason: ' ', expires: 2999-01-01}]", "needs a reason"),
+        ("waivers: [{check: size, reason: ' ', expires: 2999-01-01}]", "reason: this is empty"),
         ("waivers: [{check: size, reason: r}]", "waivers[0].expires: this key is required"),
         ("waivers: [{check: size, reason: r, expires: 01/02/2999}]", "year-month-day"),
         ("waivers: [{check: candidate, reason: r, expires: 2999-01-01}]", "unknown value 'candidate'"),
@@ -209,6 +287,17 @@ def test_a_model_that_was_not_built_blocks_and_leaves_totals_unmeasured(project)
         ("checks: {max_growth: lots}", "not a size"),
         ("checks: {runners: {name: mac, max_latency: 20}}", "needs a unit"),
         ("checks: {runners: {name: mac}}", "at least one of"),
+        ("checks:\n  max_total_size:", ":5: checks.max_total_size: this is empty"),
+        ("checks: {max_size: ~}", "checks.max_size: this is empty"),
+        ("checks: {Min PSNR dB: }", "this is empty"),
+        ("checks: {runners: {name: mac, max_latency: 1s, max_memory: }}", "max_memory: this is empty"),
+        ("  - {name: a, version: 1, checks: {real_inputs: }}", "real_inputs: this is empty"),
+        ("waivers: [{check: size, model: , reason: r, expires: 2999-01-01}]", "model: this is empty"),
+        ("platforms: {ios: {min_os: ''}}", "min_os: this is empty"),
+        ("shipped: {build: 1, format: lite, operators: all, backends: }", "backends: this is empty"),
+        ("shipped:", "shipped: this is empty"),
+        ("channel:", "channel: this is empty"),
+        ("last_release: ' '", "last_release: this is empty"),
         ("platforms: [web]", "expected one of: ios, android"),
         ("platforms: {ios: {min_os: android26}}", "not a release of ios"),
         ("shipped: {build: 1, format: lite, operators: gone.yaml}", ":4: shipped[0].operators:"),

@@ -13,7 +13,7 @@ from packhouse.release.objects import Objects
 from packhouse.release.verify import verify_files
 from packhouse_shared.errors import InputError, MachineError, RefusedError
 from packhouse_shared.hashing import hash_path
-from tests.release.stand_in import snapshot
+from tests.release.stand_in import blockers, snapshot
 from tests.support.cli import packhouse
 
 BOTH = ("coreml", "executorch")
@@ -24,7 +24,7 @@ def from_cache(file, partial):
 
 
 def fetched(project, source=from_cache):
-    fetch(lay_out(read_lock(project.lock)[0]), project.folder / "out", source)
+    fetch(read_lock(project.lock)[0], project.folder / "out", source)
     return snapshot(project.folder / "out")
 
 
@@ -45,9 +45,14 @@ def test_only_what_is_wrong_is_written(project):
         verify_files(lock, out)
 
     project.check(kept, project.model(version=2, targets=BOTH))
+    before = snapshot(out)
+    with pytest.raises(InputError, match=r"stray\.bin is in the way"):
+        fetched(project)
+    assert snapshot(out) == before
+    (package / "stray.bin").unlink()
     second = fetched(project)
     assert "android/build/theirs.aar" in second
-    assert not [path for path in out.rglob("*") if "dropped" in path.name or "stray" in path.name]
+    assert not [path for path in out.rglob("*") if "dropped" in path.name]
     untouched = {path for path in second if second[path] == first.get(path)}
     assert {path for path in second if "/kept/" in path or "selected_operators" in path} <= untouched
     assert not [path for path in untouched if "/sentiment/" in path]
@@ -107,7 +112,68 @@ def test_a_damaged_lock_is_refused(project, old, new, words):
         read_lock(project.lock)
 
 
-NAMES = ["class", "all", "3d", "_x", "a-b", "a.b", "AB", "感情", "é+1 x"]
+def test_a_second_app_takes_neither_the_lock_nor_the_folder_of_the_first(project):
+    project.check(project.model())
+    before, lock = fetched(project), project.lock.read_text()
+    other = project.release(project.model("other"), app="camera")
+    assert "another app, 'notes'" in packhouse("release", "check", other, expect=2).stderr
+    with pytest.raises(InputError, match="another app, 'notes'"):
+        project.check(project.model("other"), app="camera")
+    assert project.lock.read_text() == lock
+    project.lock = project.folder / "camera.lock"
+    project.check(project.model("other"), app="camera")
+    with pytest.raises(InputError, match="another app, 'notes'"):
+        fetched(project)
+    assert snapshot(project.folder / "out") == before
+
+    (project.folder / "Podfile.lock").write_text("PODS:")
+    refused = packhouse("release", "check", other, "--lock", project.folder / "Podfile.lock", expect=2)
+    assert "not a packhouse lock" in refused.stderr
+
+
+def constants(lock):
+    tree = lay_out(lock)
+    swift = tree["ios/Sources/NotesModels/BundledModel.swift"]
+    java = tree["android/src/main/java/packhouse/notes_models/BundledModel.java"]
+    return set(
+        re.findall(r'let (\w+) = BundledModel\(\s*name: (".*")', swift)
+        + re.findall(r'(\w+)\(("[^"]*"), "', java)
+    )
+
+
+def test_a_generated_name_depends_on_its_model_alone(project):
+    names = ["文字", "情感", "model", "文字 v2", "情感 v2", "v2", "all-MiniLM-L6-v2"]
+    project.check(*map(project.model, names))
+    lock = read_lock(project.lock)[0]
+    alone = [constants(lock.model_copy(update={"models": [model]})) for model in lock.models]
+    assert constants(lock) == set().union(*alone)
+    assert len(dict(constants(lock))) == 2 * len(names)
+    assert {"allMiniLmL6V2Model", "ALL_MINI_LM_L6_V2"} <= dict(constants(lock)).keys()
+
+
+def test_models_that_would_share_a_name_block_and_get_none_of_it(project):
+    verdict = project.check(project.model("a-b"), project.model("a.b"), platforms="ios")
+    assert blockers(verdict) == [("failed", "name: a-b on ios")]
+    project.check(project.model("a-b"), project.model("c"))
+    lock = read_lock(project.lock)[0]
+    lock.models[1].name = "a.b"
+    assert len(dict(constants(lock)).keys() - {"aBModel", "A_B"}) == 4
+
+
+@pytest.mark.parametrize(
+    ("target", "ios", "macos", "android"),
+    [("executorch", 17, 14, 23), ("lite", 15, 12, 21), ({"format": "coreml", "min_os": "ios26"}, 26, 26, 21)],
+)
+def test_the_generated_modules_declare_the_systems_that_their_models_need(
+    project, target, ios, macos, android
+):
+    project.check(project.model(targets=[target, {"format": "lite", "name": "other"}]))
+    tree = lay_out(read_lock(project.lock)[0])
+    assert f'[.iOS("{ios}.0"), .macOS("{macos}.0")]' in tree["ios/Package.swift"]
+    assert f"minSdk = {android}\n" in tree["android/build.gradle.kts"]
+
+
+NAMES = ["class", "all", "3d", "_x", "a-b", "c.d", "EF", "感情", "é+1 x"]
 HOSTILE = '"); System.exit(1); \\(x) $y ${z} \\u0022 🙂.pte'
 
 
@@ -165,8 +231,8 @@ public class Main {
 
 @pytest.mark.skipif(not shutil.which("javac"), reason="needs a JDK")
 def test_the_android_source_compiles_and_hands_out_the_pinned_bytes(project, hostile, monkeypatch):
-    (lock, tree), out = hostile, project.folder
-    fetch(tree, out, from_cache)
+    (lock, _), out = hostile, project.folder
+    fetch(lock, out, from_cache)
     (out / "Context.java").write_text(CONTEXT)
     (out / "Main.java").write_text(MAIN)
     monkeypatch.setenv("LC_ALL", "C.UTF-8")

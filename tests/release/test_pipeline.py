@@ -19,7 +19,6 @@ from securesystemslib.signer import SSlibKey
 
 from packhouse.client.releases import ReleaseClient
 from packhouse.release.fetch import fetch
-from packhouse.release.layout import lay_out
 from packhouse.release.lockfile import read_lock
 from packhouse.release.provenance import describe_key
 from packhouse.release.remote import outcome_of
@@ -50,7 +49,7 @@ def config(project, name="m", **orders):
     return project.write(quick_config(name, ["lite"], **orders) | {"source": {"python": "model.py:build"}})
 
 
-def test_a_check_rides_out_a_restart_and_builds_nothing_twice(team, service, project):
+def test_a_check_rides_out_a_restart_and_always_runs_a_python_source(team, service, project):
     hold = Hold(project.folder / "hold")
     file = project.release(config(project, lite=hold.order))
     with ThreadPoolExecutor() as pool:
@@ -61,10 +60,17 @@ def test_a_check_rides_out_a_restart_and_builds_nothing_twice(team, service, pro
         service.api.start()
         assert json.loads(first.result().stdout)["passed"]
     lock = snapshot(project.folder)["packhouse.lock"]
+    assert "1 of 1 models to build" in team.run("release", "check", file).stderr
+    assert snapshot(project.folder)["packhouse.lock"] == lock
+
+
+def test_a_source_that_cannot_change_is_built_once(team, project):
+    pinned = {"source": {"huggingface": "org/model", "revision": "a" * 40}}
+    file = project.release(project.write(quick_config("m", ["lite"]) | pinned))
+    assert "1 of 1 models to build" in team.run("release", "check", file).stderr
+    lock = snapshot(project.folder)["packhouse.lock"]
     assert "0 of 1 models to build" in team.run("release", "check", file).stderr
     assert snapshot(project.folder)["packhouse.lock"] == lock
-    (project.folder / "model.py").write_text("def build(): return")
-    assert "1 of 1 models to build" in team.run("release", "check", file).stderr
 
 
 @pytest.mark.parametrize(("order", "code"), [("miss", 1), ("raise InputError", 2), ("raise MachineError", 3)])
@@ -122,7 +128,7 @@ def test_a_download_resumes_and_a_tampered_one_is_refused(team, project):
 
     locks = [Lock.model_validate_json(team.release(team.build(name)).lock) for name in "ab"]
     with loopback(relay) as url, ReleaseClient(url) as client:
-        fetch(lay_out(locks[0]), out, client.resume)
+        fetch(locks[0], out, client.resume)
         assert ranges == [None, "bytes=3000-"]
         verify_files(locks[0], out)
         before, fault = snapshot(out), "tamper"

@@ -21,6 +21,7 @@ from tests.support.service import Service
 pytestmark = pytest.mark.slow
 
 LITE = {"format": "lite"}
+WHOLE = LITE | {"operators": "include_all_operators: true"}
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +86,29 @@ def test_promote_and_roll_back_with_a_log(team):
     assert len(team.http.get("/v1/models/m/log", params={"cursor": page["next_cursor"]}).json()["items"]) == 7
 
 
+def test_a_version_that_was_rolled_back_blocks_until_it_is_promoted_again(team):
+    builds = [team.build(version=each) for each in (1, 2, 3)]
+    assert all(team.release(each, publish=True).published for each in builds)
+    team.client.roll_back("m", "production", to="1")
+    team.client.promote("m", "3", "beta")
+    for build, channel in ((builds[1], "production"), (builds[2], "production"), (builds[1], "beta")):
+        ended = team.release(build, publish=True, channel=channel)
+        assert blockers(ended.verdict) == [("failed", "rollback: m")] and not ended.published
+    assert team.client.model("m").channels == {"beta": ["3"], "production": ["1"]}
+    assert team.release(builds[0], publish=True).published
+    assert team.release(builds[2], channel="beta", publish=True).published
+    team.client.promote("m", "2", "production")
+    assert team.release(builds[1], publish=True).published
+
+
+def test_a_candidate_cannot_hide_the_shipped_build_whose_name_it_takes(team):
+    team.release(team.build(), candidate=[WHOLE | {"build": "4.2"}], publish=True)
+    apple = team.build(version=2, targets=["coreml"])
+    ended = team.release(apple, candidate=[{"build": "4.2", "format": "coreml"}], publish=True)
+    assert blockers(ended.verdict) == [("failed", "shipped: m (coreml) on 4.2")]
+    assert "give the candidate a new name" in ended.verdict.blockers[0].message
+
+
 def test_only_a_published_release_changes_anything_or_is_grown_from(team, service):
     one, two = team.build(), team.build(version=2)
     builder = service.http(service.token("build", project=team.project))
@@ -112,7 +136,7 @@ def test_only_a_published_release_changes_anything_or_is_grown_from(team, servic
 def test_delivery(team, service):
     installed = service.http(service.token("deliver", project=team.project))
     address = "/v1/delivery/apps/notes/4.2/m"
-    team.release(team.build(), candidate=[LITE | {"build": "4.2"}], publish=True)
+    team.release(team.build(), candidate=[WHOLE | {"build": "4.2"}], publish=True)
     first = installed.get(address)
     known = {"If-None-Match": f'"other", W/{first.headers["etag"]}'}
     assert installed.get(address, headers=known).status_code == 304

@@ -38,7 +38,6 @@ def test_the_report_of_a_real_build_stands_alone(build, tab):
     assert sum(made.package("coreml").details["error_shares"].values()) == pytest.approx(1, abs=0.01)
     assert made.package("coreml").contents.operators["linear"] == 2
 
-    write_report(made.out)
     loaded = []
     tab.on("request", lambda request: loaded.append(request.url))
     tab.goto((made.out / "report.html").as_uri())
@@ -60,7 +59,7 @@ def test_a_report_follows_its_manifest_and_spares_a_file_of_the_users(tmp_path, 
     def written(version):
         manifest = Manifest(name="m", version=version, passed=False, packages=[], failures=[])
         (tmp_path / "manifest.json").write_text(manifest.to_text())
-        write_report(tmp_path)
+        write_report(tmp_path, tmp_path)
         return (tmp_path / "report.html").read_text()
 
     assert "<title>m 1 " in written("1")

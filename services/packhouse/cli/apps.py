@@ -70,7 +70,8 @@ def put(
 def pull(app: str, out: ListsOut, server: Server = None) -> None:
     """Write the app's lists, header and snippets, touching only those that changed."""
     from packhouse.client import address
-    from packhouse_shared.operators.writing import write_files
+    from packhouse_shared import publishing
+    from packhouse_shared.operators.app import write_app_files
     from packhouse_shared.rest import Artifact, Page
 
     require_folder(out)
@@ -82,7 +83,8 @@ def pull(app: str, out: ListsOut, server: Server = None) -> None:
             path: client.request("GET", address("apps", app, "files", *path.split("/"))).text
             for path in paths
         }
-    print_written(out, write_files(out, files))
+    with publishing.claim(out) as folder:
+        print_written(out, write_app_files(folder, files))
 
 
 @group.command()
@@ -90,7 +92,7 @@ def ship(
     app: str,
     build: str,
     runtime: Annotated[Runtime, typer.Option("--format", help="The build's runtime.")],
-    operators: Annotated[Path | None, typer.Option(help="The list that it was built with.")] = None,
+    operators: Annotated[Path | None, typer.Option(help="The list that it was built with, or `all`.")] = None,
     from_app: Annotated[
         bool, typer.Option("--from-app", help="Or: it was built with the app's files.")
     ] = False,
@@ -130,20 +132,20 @@ def check(
     as_json: Json = False,
     server: Server = None,
 ) -> None:
-    """Say which shipped builds can load a package. Exits 1 if any can't."""
-    from packhouse.cli.verdicts import report
+    """Say which shipped builds can load a package. Exits 1 unless all are known to."""
+    from packhouse.cli.verdicts import report, reporting_errors
     from packhouse.client import address
     from packhouse_shared.operators.rest import Report
 
     if app_build and (source or build_id):
         raise InputError("--app-build checks the app's own models, so give no package with it")
-    with clients.builds(server) as client:
+    with reporting_errors(junit), clients.builds(server) as client:
         if app_build:
             result = client.call(Report, "GET", address("apps", app, "builds", app_build, "check"))
         else:
             result = client.call(
                 Report, "POST", address("apps", app, "check"), json=_packages(source, build_id)
             )
-    if not result.verdicts:
-        raise InputError(f"nothing to check: {app} has no {'models' if app_build else 'shipped builds'}")
+        if not result.verdicts:
+            raise InputError(f"nothing to check: {app} has no {'models' if app_build else 'shipped builds'}")
     raise typer.Exit(int(not report(result.verdicts, junit, as_json)))

@@ -1,7 +1,6 @@
 """Commands for builds on a server."""
 
 import itertools
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -14,6 +13,7 @@ from packhouse_shared.errors import CancelledError, MachineError
 
 if TYPE_CHECKING:
     from packhouse.client import Client
+    from packhouse_shared.outdir import Output
 
 
 group = typer.Typer(name="builds", help="List, follow and cancel a server's builds.", no_args_is_help=True)
@@ -41,14 +41,14 @@ def submit(
             print(client.submit_config(loaded, Priority(priority)).id)
             return
         require_folder(out)
-        outdir.prepare(out)
-        build = client.submit_config(loaded, Priority(priority))
-        say(f"build {build.id}: {client.url}/builds/{build.id}")
-        with loaded.placing_errors():
-            _collect(client, build.id, out, verbose)
+        with outdir.claim(out, loaded.config) as output:
+            build = client.submit_config(loaded, Priority(priority))
+            say(f"build {build.id}: {client.url}/builds/{build.id}")
+            with loaded.placing_errors():
+                _collect(client, build.id, output, verbose)
 
 
-def _collect(client: "Client", build_id: str, out: Path, verbose: bool) -> None:
+def _collect(client: "Client", build_id: str, output: "Output", verbose: bool) -> None:
     from packhouse.cli.build_display import print_summary
     from packhouse.cli.progress import Progress
     from packhouse.web.report import write_report
@@ -77,9 +77,8 @@ def _collect(client: "Client", build_id: str, out: Path, verbose: bool) -> None:
     if build.status == "cancelled":
         raise CancelledError(f"build {build_id} was cancelled")
     if build.manifest:
-        client.download(build_id, out)
-        write_report(out)
-        print_summary(build.manifest, out)
+        client.download_to(build_id, output, write_report)
+        print_summary(build.manifest, output.folder.path)
     if build.error:
         raise build.error.to_exception()
     if build.manifest is None:
@@ -107,9 +106,12 @@ def wait_for_build(
     build_id: Id, server: Server = None, out: BuildOut = DEFAULT_OUT, verbose: Verbose = False
 ) -> None:
     """Follow a build to its end and download it, as `submit` does."""
+    from packhouse_shared import outdir
+
     require_folder(out)
-    with clients.builds(server) as client:
-        _collect(client, build_id, out, verbose)
+    with clients.builds(server) as client, outdir.claim(out) as output:
+        output.require_model(client.build(build_id).name)
+        _collect(client, build_id, output, verbose)
 
 
 @group.command()

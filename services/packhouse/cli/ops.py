@@ -31,7 +31,8 @@ Dependencies = Annotated[
 ModeOption = Annotated[Mode, typer.Option(help="What a .ptl brings besides its roots.", case_sensitive=False)]
 
 
-def _read(paths: list[Path], *, hashed: bool = False) -> list["Needs"]:
+def _read(paths: list[Path], *, hashed: bool = False, partly: bool = False) -> list["Needs"]:
+    """`partly` is for commands that only show: they take what passed of a build that did not."""
     from packhouse_shared.operators.sources import read_needs, with_hash
     from packhouse_shared.text import read_text
 
@@ -44,7 +45,8 @@ def _read(paths: list[Path], *, hashed: bool = False) -> list["Needs"]:
             expanded.append(path)
     if paths and not expanded:
         raise InputError(f"{paths[0]} names no files")
-    return [with_hash(needs, path) if hashed else needs for path in expanded for needs in read_needs(path)]
+    found = ((needs, path) for path in expanded for needs in read_needs(path, warn if partly else None))
+    return [with_hash(needs, path) if hashed else needs for needs, path in found]
 
 
 @group.command("list")
@@ -55,7 +57,7 @@ def list_operators(
     """Print the operators that a runtime must register to load a file."""
     from packhouse.listing import print_listing
 
-    print_listing(_read([file]), as_json=as_json)
+    print_listing(_read([file], partly=True), as_json=as_json)
 
 
 @group.command()
@@ -69,13 +71,16 @@ def library(
     dependencies: Dependencies = None,
 ) -> None:
     """Write the model_operators.yaml of a pt_operator_library rule."""
+    from packhouse_shared import publishing
     from packhouse_shared.operators.graph import load_graph
     from packhouse_shared.operators.library import Libraries
-    from packhouse_shared.operators.writing import write_files
+    from packhouse_shared.operators.writing import is_as_written, write_files
 
     require_folder(out)
     libraries = Libraries(rules, _read(models or [], hashed=True), load_graph(dependencies))
-    changed = write_files(out, {"model_operators.yaml": libraries.model_operators(name)})
+    files = {"model_operators.yaml": libraries.model_operators(name)}
+    with publishing.claim(out) as folder:
+        changed = write_files(folder, files, [each for each in files if is_as_written(out / each)])
     for warning in libraries.warnings:
         warn(warning)
     print_written(out, changed)
@@ -91,16 +96,17 @@ def merge(
     as_json: Json = False,
 ) -> None:
     """Write the lists, header and build snippets of an app with these models."""
-    from packhouse_shared.operators.app import app_files, earlier_selection, select, settle
+    from packhouse_shared import publishing
+    from packhouse_shared.operators.app import app_files, earlier_selection, select, settle, write_app_files
     from packhouse_shared.operators.graph import load_graph
-    from packhouse_shared.operators.writing import write_files
 
     require_folder(out)
     models = _read(files, hashed=True)
     needed = select(models, load_graph(dependencies), mode)
     settings = {"mode": mode, "dependencies": Path(dependencies or "built in").name}
-    linked = settle(needed, None if prune else earlier_selection(out, models, **settings))
-    changed = write_files(out, app_files(linked, models, **settings))
+    with publishing.claim(out) as folder:
+        linked = settle(needed, None if prune else earlier_selection(out, models, **settings))
+        changed = write_app_files(folder, app_files(linked, models, **settings))
     unused = needed.additions(linked)
     if as_json:
         operators = sorted(linked.whole.operators)
@@ -147,7 +153,7 @@ def why(operator: str, files: Files, dependencies: Dependencies = None, as_json:
     from packhouse_shared.operators.names import declared_operators, nearest, qualified
 
     operator = qualified(operator.strip())
-    found = reasons.why(operator, _read(files), load_graph(dependencies))
+    found = reasons.why(operator, _read(files, partly=True), load_graph(dependencies))
     if as_json:
         print_json({"operator": operator, "reasons": found})
     else:
@@ -162,7 +168,7 @@ def why(operator: str, files: Files, dependencies: Dependencies = None, as_json:
 def check(
     files: Files,
     against: Annotated[
-        Path | None, typer.Option(help="The operator list that the app was built with.")
+        Path | None, typer.Option(help="The operator list that the app was built with, or `all`.")
     ] = None,
     runtime: Annotated[Runtime | None, typer.Option("--format", help="The app's runtime.")] = None,
     runtime_version: RuntimeVersion = None,
@@ -172,24 +178,27 @@ def check(
     junit: JUnit = None,
     as_json: Json = False,
 ) -> None:
-    """Say whether an app build can load these packages. Exits 1 if anything is missing."""
-    from packhouse.cli.verdicts import report
+    """Say whether an app build can load these packages. Exits 1 unless it is known to."""
+    from packhouse.cli.verdicts import report, reporting_errors
     from packhouse_shared.operators.app import read_linked
     from packhouse_shared.operators.check import AppBuild, check_all
 
-    described = any(each is not None for each in (against, runtime, runtime_version, backends, min_os))
-    if described == bool(builds):
-        raise InputError(
-            "describe one app build with --against and its other options, or several with --builds"
-        )
-    if builds:
-        from packhouse_shared.operators.builds import read_builds
+    with reporting_errors(junit):
+        described = any(each is not None for each in (against, runtime, runtime_version, backends, min_os))
+        if described == bool(builds):
+            raise InputError(
+                "describe one app build with --against and its other options, or several with --builds"
+            )
+        if builds:
+            from packhouse_shared.operators.builds import read_builds
 
-        app_builds = read_builds(builds)
-    else:
-        linked = read_linked(against, runtime) if against else None
-        names = None if backends is None else split(backends)
-        app_builds = [AppBuild(str(against or "the app"), runtime, runtime_version, linked, names, min_os)]
-    packages = _read(files)
+            app_builds = read_builds(builds)
+        else:
+            linked = read_linked(against, runtime) if against else None
+            names = None if backends is None else split(backends)
+            app_builds = [
+                AppBuild(str(against or "the app"), runtime, runtime_version, linked, names, min_os)
+            ]
+        packages = _read(files)
     verdicts = [verdict for build in app_builds for verdict in check_all(packages, build)]
     raise typer.Exit(int(not report(verdicts, junit, as_json)))

@@ -55,21 +55,26 @@ def check(
 ) -> None:
     """Say whether these models may ship in this app. If they may, pin them in the lock."""
     from packhouse.release import reports
+    from packhouse.release.fetch import require_free
     from packhouse.release.file import load_release
+    from packhouse.release.lockfile import require_place
     from packhouse_shared.operators.writing import write_if_changed
 
+    lock = lock or file.parent / _LOCK
     try:
         release = load_release(file)
+        require_place(lock, release.policy.app)
         if out:
             require_folder(out)
-        outcome = _check(release, _named(server), publish)
+            require_free(out, release.policy.app)
+        outcome = _check(release, lock, _named(server), publish)
     except PackhouseError as error:
         if junit:
             write_if_changed(junit, reports.junit_error(str(error)))
         if markdown:
             write_if_changed(markdown, reports.markdown_error(str(error)))
         raise
-    verdict, lock = outcome.verdict, lock or file.parent / _LOCK
+    verdict = outcome.verdict
     print(verdict.model_dump_json(indent=2) if as_json else reports.terminal(verdict))
     for path, render in ((junit, reports.junit), (markdown, reports.markdown)):
         if path:
@@ -84,7 +89,7 @@ def check(
         _fetch(lock, out, server)
 
 
-def _check(release: "LoadedRelease", server: str | None, publish: bool) -> "Outcome":
+def _check(release: "LoadedRelease", lock: Path, server: str | None, publish: bool) -> "Outcome":
     if server:
         from packhouse.release.remote import check_remotely
 
@@ -105,6 +110,7 @@ def _check(release: "LoadedRelease", server: str | None, publish: bool) -> "Outc
     with _progress() as report, local.session() as context:
         return check_locally(
             release,
+            lock,
             lambda each, out: local.build(
                 each, out, replace(context, report=partial(report, each.config.name))
             ),
@@ -157,7 +163,6 @@ def _fetch(lock: Path, out: Path, server: str | None) -> None:
     import shutil
 
     from packhouse.release.fetch import fetch
-    from packhouse.release.layout import lay_out
     from packhouse.release.lockfile import read_lock
     from packhouse.release.objects import Objects
 
@@ -177,7 +182,7 @@ def _fetch(lock: Path, out: Path, server: str | None) -> None:
                     "run `packhouse release check` here"
                 )
 
-        done = fetch(lay_out(pinned), out, source)
+        done = fetch(pinned, out, source)
     say(f"{out}: {done.written} files written, {done.unchanged} already right, {done.removed} removed")
 
 

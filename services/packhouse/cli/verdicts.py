@@ -1,9 +1,26 @@
 """Reports whether app builds can load packages, for `ops check` and `apps check`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from packhouse.cli.output import print_json
+from packhouse_shared.errors import PackhouseError
 from packhouse_shared.operators.check import Verdict
+
+
+@contextmanager
+def reporting_errors(junit: Path | None) -> Iterator[None]:
+    """So that an earlier run's report can't stand in for a check that reached no verdict."""
+    try:
+        yield
+    except PackhouseError as error:
+        if junit:
+            from packhouse.release.reports import junit_error
+            from packhouse_shared.operators.writing import write_if_changed
+
+            write_if_changed(junit, junit_error(str(error)))
+        raise
 
 
 def report(verdicts: list[Verdict], junit: Path | None, as_json: bool) -> bool:
@@ -18,7 +35,10 @@ def report(verdicts: list[Verdict], junit: Path | None, as_json: bool) -> bool:
         print_json({"passed": passed, "verdicts": verdicts})
     else:
         for verdict in verdicts:
-            print(f"{verdict.title} {'loads in' if verdict.loads else 'does NOT load in'} {verdict.build}")
-            for line in (*(f"missing {item}" for item in verdict.missing), *verdict.notes):
+            answer = (
+                "does NOT load" if verdict.missing else "loads" if verdict.loads else "is NOT KNOWN to load"
+            )
+            print(f"{verdict.title} {answer} in {verdict.build}")
+            for line in (*verdict.obstacles, *verdict.notes):
                 print(f"  {line}")
     return passed

@@ -1,6 +1,5 @@
 """Builds, from submission to download."""
 
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
@@ -97,11 +96,17 @@ class Client(Files):
 
     def download(self, build_id: str, out: Path) -> None:
         """Leaves `out` as `packhouse build` would, or untouched if anything fails to arrive."""
+        with outdir.claim(out) as output:
+            self.download_to(build_id, output)
+
+    def download_to(
+        self, build_id: str, output: outdir.Output, reporter: outdir.Reporter | None = None
+    ) -> None:
         artifacts = self.artifacts(build_id)
         if all(artifact.path != MANIFEST_FILE for artifact in artifacts):
             raise InputError(f"build {build_id} has no manifest: it is {self.build(build_id).status}")
-        outdir.prepare(out)
-        with tempfile.TemporaryDirectory(prefix=".download-", dir=out) as folder:
+        with output.folder.writing():
+            folder = output.folder.scratch()
             for artifact in artifacts:
                 name = PurePosixPath(artifact.path)
                 if name.is_absolute() or ".." in name.parts or "\\" in artifact.path:
@@ -109,8 +114,8 @@ class Client(Files):
                         f"the server named a file outside the output folder: {artifact.path!r}"
                     )
                 path = address("builds", build_id, "artifacts", *name.parts)
-                self.fetch(path, artifact.sha256, Path(folder, name), artifact.url)
-            outdir.publish(Path(folder), out)
+                self.fetch(path, artifact.sha256, folder / name, artifact.url)
+        output.publish(folder, reporter)
 
 
 def _server_events(chunks: Iterator[bytes]) -> Iterator[dict[str, str]]:

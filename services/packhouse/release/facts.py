@@ -20,6 +20,7 @@ class BuiltModel:
     checks: ModelChecks
     pinned: PinnedModel | None
     failures: list[str] = field(default_factory=list)
+    manifest: Manifest | None = None
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Records:
     shipped: list[AppBuild] | None
     # The registry's entry for a name and a version.
     registered: Callable[[str, str], PinnedModel | None]
+    # The channels from which a name's version was rolled back, unless it is on the release's again.
+    rolled_back: Callable[[str, str], list[str]]
     # The version that an app build is given today, by the model's name, leaving out one version.
     served: Callable[[AppBuild, str, str], PinnedModel | None]
     # The latest results for a package's hash, on every runner.

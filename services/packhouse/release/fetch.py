@@ -4,23 +4,22 @@ Everything that is missing is gathered and checked beside the folder's files bef
 so a download that fails leaves them whole, and goes on next time from where it stopped.
 """
 
-import fcntl
 import hashlib
 import json
-import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from packhouse.release.layout import lay_out
 from packhouse.release.layout.entries import Tree
+from packhouse_shared import publishing
 from packhouse_shared.errors import InputError, RefusedError
 from packhouse_shared.hashing import hash_file
-from packhouse_shared.operators.writing import write_if_changed
+from packhouse_shared.release.pinned import Lock
 from packhouse_shared.rest import Blob
 
-_STATE = ".packhouse"
+_INDEX, _OWNER, _PARTIAL = ".packhouse/files.json", ".packhouse/app", ".packhouse/partial"
 _SOURCES = {"ios": "Sources", "android": "src"}
 
 # Adds to a partial file what it lacks of a pinned one.
@@ -53,64 +52,55 @@ def _platforms(paths: Iterable[str]) -> set[str]:
     return {path.partition("/")[0] for path in paths}
 
 
-def strays(tree: Tree, out: Path) -> list[str]:
-    """Files that the lock doesn't pin, in the folders that are compiled or copied into the app whole."""
+def strays(known: Collection[str], out: Path) -> list[str]:
+    """Other files in the folders that are compiled or copied into the app whole."""
     files = (
-        file for name in sorted(_platforms(tree)) for file in sorted((out / name / _SOURCES[name]).rglob("*"))
+        file
+        for name in sorted(_platforms(known))
+        for file in sorted((out / name / _SOURCES[name]).rglob("*"))
     )
     paths = (
         file.relative_to(out).as_posix() for file in files if not file.is_dir() and file.name != ".DS_Store"
     )
-    return [path for path in paths if path not in tree]
+    return [path for path in paths if path not in known]
 
 
-def fetch(tree: Tree, out: Path, source: Source) -> Fetched:
-    with _alone_in(out) as state:
-        index, staging = state / "files.json", state / "partial"
-        staging.mkdir(exist_ok=True)
-        earlier, wrong, unpinned = _listed(index), wrong_files(tree, out), strays(tree, out)
-        # An app's own ios/ or android/ folder must never be taken for ours.
-        ours = _platforms(earlier)
-        for path in (*wrong, *unpinned):
-            if not _platforms([path]) <= ours and (out / path).exists():
-                raise InputError(
-                    f"{out / path} was not written by `release fetch`; move it, or choose another --out"
-                )
-        ready = _gather({path: tree[path] for path in wrong}, staging, source)
+def require_free(out: Path, app: str) -> None:
+    """Finds out before a release check what would stop the fetch after it."""
+    if out.exists():
+        with publishing.claim(out) as folder:
+            _require_owner(out, app)
+            earlier = _listed(out)
+            if earlier:
+                folder.require_ours(strays(earlier, out), ())
 
-        # Listed before they are written, so that a fetch which is cut short leaves nothing unaccounted for.
-        write_if_changed(index, json.dumps(sorted({*earlier, *tree}), indent=1))
-        stale = {*earlier, *unpinned} - set(tree)
-        for path in stale:
-            _remove(out / path, out)
-        for path, file in ready.items():
-            (out / path).parent.mkdir(parents=True, exist_ok=True)
-            file.replace(out / path)
-        write_if_changed(index, json.dumps(sorted(tree), indent=1))
-        shutil.rmtree(staging)
+
+def fetch(lock: Lock, out: Path, source: Source) -> Fetched:
+    tree = lay_out(lock)
+    with publishing.claim(out) as folder:
+        _require_owner(out, lock.app)
+        earlier, wrong = _listed(out), wrong_files(tree, out)
+        folder.require_ours([*wrong, *(path for path in strays(tree, out) if path not in earlier)], earlier)
+        with folder.writing():
+            (out / _PARTIAL).mkdir(parents=True, exist_ok=True)
+            ready = _gather({path: tree[path] for path in wrong}, out / _PARTIAL, source)
+        records = {_INDEX: json.dumps(sorted(tree), indent=1).encode(), _OWNER: lock.app.encode()}
+        stale = set(earlier) - set(tree)
+        folder.publish({**ready, **records}, {*stale, *wrong, *records})
+        shutil.rmtree(out / _PARTIAL)
     return Fetched(len(wrong), len(tree) - len(wrong), len(stale))
 
 
-@contextmanager
-def _alone_in(out: Path) -> Iterator[Path]:
-    """Two build steps may fetch into one folder at once."""
-    state = out / _STATE
-    try:
-        state.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{out} can't be the output folder: {error.strerror}") from None
-    with (state / "busy").open("a") as busy:
-        fcntl.flock(busy, fcntl.LOCK_EX)
-        yield state
+def _require_owner(out: Path, app: str) -> None:
+    if (out / _OWNER).exists() and (owner := (out / _OWNER).read_text(encoding="utf-8")) != app:
+        raise InputError(f"{out} holds the models of another app, {owner!r}; choose another --out")
 
 
-def _listed(index: Path) -> list[str]:
-    """What earlier fetches wrote."""
+def _listed(out: Path) -> list[str]:
+    """What the last fetch wrote."""
     try:
-        paths = json.loads(index.read_bytes())
-        return [
-            path for path in paths if path.startswith(("ios/", "android/")) and ".." not in path.split("/")
-        ]
+        paths = json.loads((out / _INDEX).read_bytes())
+        return [path for path in paths if path.startswith(("ios/", "android/")) and publishing.is_plain(path)]
     except (FileNotFoundError, ValueError, TypeError, AttributeError):
         return []
 
@@ -129,8 +119,6 @@ def _gather(wanted: Tree, staging: Path, source: Source) -> dict[str, Path]:
             ready[path] = staging / content.sha256
             _download(content, ready[path], source, path)
             downloaded.add(content.sha256)
-        with ready[path].open("rb") as file:
-            os.fsync(file.fileno())
     return ready
 
 
@@ -142,10 +130,3 @@ def _download(file: Blob, partial: Path, source: Source, name: str) -> None:
             return
         partial.unlink(missing_ok=True)
     raise RefusedError(f"what arrived for {name} is not what the lock pins; no file was changed")
-
-
-def _remove(path: Path, out: Path) -> None:
-    with suppress(OSError):
-        path.unlink(missing_ok=True)
-        for folder in path.relative_to(out).parents[:-1]:
-            (out / folder).rmdir()

@@ -16,7 +16,14 @@ from packhouse_shared.documents import Document, load_document, suggestion
 from packhouse_shared.errors import InputError
 from packhouse_shared.operators.app import read_linked
 from packhouse_shared.operators.writing import list_text
-from packhouse_shared.release.policy import MAX_APP_BUILDS, MAX_MODELS, ModelChoice, Policy, ReleaseBuild
+from packhouse_shared.release.policy import (
+    MAX_APP_BUILDS,
+    MAX_MODELS,
+    PLATFORMS,
+    ModelChoice,
+    Policy,
+    ReleaseBuild,
+)
 from packhouse_shared.release.rest import AppPolicy, RequestedBuild
 
 
@@ -49,8 +56,12 @@ class ReleaseFile(Policy):
     ] = Field(min_length=1, max_length=MAX_MODELS)
     candidate: OneOrMore[BuildEntry] = Field(default=[], max_length=MAX_APP_BUILDS)
     shipped: OneOrMore[BuildEntry] = Field(default=[], max_length=MAX_APP_BUILDS)
-    # With no server: the lock of the last release.
+    # With no server: the lock of the last release, if that is not the one that the check would replace.
     last_release: FilePath | None = None
+
+    @classmethod
+    def needs_value(cls, keys: list[str]) -> bool:
+        return keys[-1] not in ("checks", "waivers", "platforms", *PLATFORMS)
 
 
 @dataclass(frozen=True)

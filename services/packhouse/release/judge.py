@@ -12,7 +12,9 @@ def judge(plan: Plan) -> Verdict:
     kept: list[Kept] = []
     findings = [
         *models.builds(plan),
+        *models.names(plan),
         *apps.platforms(plan),
+        *apps.systems(plan),
         *apps.candidates(plan),
         *apps.shipped(plan, kept),
         *models.accuracy(plan),
@@ -23,6 +25,7 @@ def judge(plan: Plan) -> Verdict:
         *runners.performance(plan),
     ]
     warnings = _waive(findings, plan.facts.policy.waivers, datetime.now(UTC).date())
+    warnings += models.warnings(plan)
     last = plan.facts.last_release
     gone = (
         {model.name for model in last.models} - {model.name for model in plan.facts.models} if last else set()
@@ -42,6 +45,8 @@ def judge(plan: Plan) -> Verdict:
             size_before=item.before and item.before.size_bytes,
             psnr_db=item.package.verification.psnr_db,
             level=item.package.verification.level,
+            compression=item.built.compression,
+            inputs=item.package.verification.inputs,
         )
         for item in plan.shipping
     ]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from packhouse_shared.interface import Dimension, Method, Port, Range, admits, format_shape
 from packhouse_shared.operators.check import AppBuild, Verdict, check
-from packhouse_shared.operators.versions import ios_release
+from packhouse_shared.operators.versions import RUNTIME_FLOORS, ios_release, system_level
 from packhouse_shared.release.pinned import PinnedModel, PinnedPackage
 from packhouse_shared.release.policy import PlatformName
 
@@ -14,6 +14,12 @@ _APPLE_BACKENDS = ("CoreMLBackend", "MPSBackend")
 def runs_on(package: PinnedPackage, platform: PlatformName | None) -> bool:
     apple_only = package.format == "coreml" or any(each in _APPLE_BACKENDS for each in package.needs.backends)
     return platform != "android" or not apple_only
+
+
+def lowest_system(package: PinnedPackage, platform: PlatformName) -> int | None:
+    """The iOS release or Android API level that the package and its runtime need."""
+    own = system_level(package.needs.min_os) if package.needs.min_os and platform == "ios" else None
+    return max(filter(None, [own, RUNTIME_FLOORS.get(package.format, {}).get(platform)]), default=None)
 
 
 def platform_of(build: AppBuild) -> PlatformName | None:

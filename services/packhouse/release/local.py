@@ -16,7 +16,7 @@ from packhouse_shared.hashing import hash_files
 from packhouse_shared.manifest import Manifest
 from packhouse_shared.operators.lists import OperatorList
 from packhouse_shared.operators.reading import parse_list
-from packhouse_shared.release.pinned import PinnedModel
+from packhouse_shared.release.pinned import Lock, PinnedModel
 from packhouse_shared.release.policy import ModelChecks
 from packhouse_shared.rest import Blob
 from packhouse_shared.text import read_text
@@ -32,9 +32,15 @@ def require_configs(release: LoadedRelease) -> None:
             raise release.document.error(("models", index), message)
 
 
-def check_locally(release: LoadedRelease, build: Builder) -> Outcome:
+def _last_release(release: LoadedRelease, lock: Path) -> Lock | None:
+    if release.last_release is None:
+        return read_lock(lock)[0] if lock.exists() else None
     with placed(release.document, ("last_release",)):
-        last = read_lock(release.last_release)[0] if release.last_release else None
+        return read_lock(release.last_release)[0]
+
+
+def check_locally(release: LoadedRelease, lock: Path, build: Builder) -> Outcome:
+    last = _last_release(release, lock)
     objects = Objects()
     objects.folder.mkdir(parents=True, exist_ok=True)
     models = [_built(loaded, entry.checks, build, objects) for entry, loaded in release.models if loaded]
@@ -49,7 +55,7 @@ def _built(loaded: LoadedConfig, checks: ModelChecks, build: Builder, objects: O
         out = Path(work)
         manifest = build(loaded, out)
         if not manifest.passed:
-            return BuiltModel(manifest.name, manifest.version, checks, None, failures_of(manifest))
+            return BuiltModel(manifest.name, manifest.version, checks, None, failures_of(manifest), manifest)
         files = {
             path: Blob(sha256=sha256, size_bytes=(out / path).stat().st_size)
             for path, sha256 in hash_files(out).items()
@@ -62,4 +68,4 @@ def _built(loaded: LoadedConfig, checks: ModelChecks, build: Builder, objects: O
         pinned = PinnedModel.of(manifest, files, read_list)
         for sha256 in set(pinned.contents.values()):
             objects.take(by_hash[sha256], sha256)
-    return BuiltModel(manifest.name, manifest.version, checks, pinned)
+    return BuiltModel(manifest.name, manifest.version, checks, pinned, manifest=manifest)

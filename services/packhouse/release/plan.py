@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from packhouse.release.facts import Facts
-from packhouse.release.loading import best_package, offered, platform_of, runs_on
+from packhouse.release.loading import best_package, lowest_system, offered, platform_of, runs_on
+from packhouse_shared.manifest import Package
 from packhouse_shared.operators.app import select
 from packhouse_shared.operators.check import AppBuild
 from packhouse_shared.operators.reading import parse_list
+from packhouse_shared.operators.versions import system_level
 from packhouse_shared.release.pinned import Lock, PinnedModel, PinnedPackage
 from packhouse_shared.release.policy import PLATFORMS, ModelChecks, Platform, PlatformName
 from packhouse_shared.release.rest import RequestedBuild
@@ -39,6 +41,8 @@ class Shipping:
     checks: ModelChecks
     model_before: PinnedModel | None
     before: PinnedPackage | None
+    # Its entry in the build's manifest.
+    built: Package
 
 
 class Plan:
@@ -48,8 +52,12 @@ class Plan:
         self.candidates = [PlacedBuild.of(each) for each in policy.candidate]
         self.shipped = [PlacedBuild.of(each) for each in policy.shipped]
         named = {each.build for each in (*policy.candidate, *policy.shipped)}
-        recorded = (facts.records.shipped if facts.records else None) or []
-        self.shipped += [PlacedBuild(each, platform_of(each)) for each in recorded if each.build not in named]
+        known = (facts.records.shipped if facts.records else None) or []
+        recorded = [PlacedBuild(each, platform_of(each)) for each in known]
+        self.shipped += [each for each in recorded if each.build.build not in named]
+        # Publishing would write a candidate over these records, and they may be in the field.
+        reused = {each.build for each in policy.candidate}
+        self.namesakes = [each for each in recorded if each.build.build in reused]
         self.platforms = policy.platforms or {name: Platform() for name in PLATFORMS if self._implied(name)}
         self.candidates = [self._with_min_os(each) for each in self.candidates]
         for model in self.models:
@@ -94,11 +102,23 @@ class Plan:
             return [
                 best_package(usable, each.build)[0] for each in (builds if self.candidates else builds[-1:])
             ]
-        return sorted(usable, key=lambda package: _PREFERRED.index(package.format))[:1]
+        min_os = self.platforms[name].min_os
+
+        def too_new(package: PinnedPackage) -> bool:
+            return min_os is not None and (lowest_system(package, name) or 0) > system_level(min_os)
+
+        return sorted(usable, key=lambda package: (too_new(package), _PREFERRED.index(package.format)))[:1]
 
     def carried_by(self, candidate: PlacedBuild, model: PinnedModel) -> list[PinnedPackage]:
         wanted = {candidate.platform} if candidate.platform else set(PLATFORMS)
         return [package for package in model.packages if wanted.intersection(package.platforms)]
+
+    def as_recorded(self, candidate: PlacedBuild) -> AppBuild:
+        """A Core ML build that gives no `min_os` has at least the one that its Swift package declares."""
+        if candidate.build.format != "coreml" or candidate.build.min_os:
+            return candidate.build
+        lowest = max((lowest_system(package, "ios") or 0 for _, package in self.lock.on("ios")), default=0)
+        return replace(candidate.build, min_os=f"ios{lowest}" if lowest else None)
 
     def _linked(self, candidate: PlacedBuild) -> PlacedBuild:
         build = candidate.build
@@ -116,15 +136,16 @@ class Plan:
 
     def _shipping(self) -> Iterator[Shipping]:
         checks = {built.name: built.checks.over(self.facts.policy.checks) for built in self.facts.models}
+        manifests = (built.manifest for built in self.facts.models if built.manifest)
+        entries = {(each.name, package.target): package for each in manifests for package in each.packages}
         for model in self.models:
             choices = [best_package(offered(model, each.platform), each.build) for each in self.shipped]
             served = {package.target for package, verdict in choices if verdict.loads}
             earlier = self.facts.last_release.model(model.name) if self.facts.last_release else None
             for package in model.packages:
                 if package.platforms or package.target in served:
-                    yield Shipping(
-                        model, package, checks[model.name], earlier, _counterpart(package, earlier)
-                    )
+                    before, built = _counterpart(package, earlier), entries[model.name, package.target]
+                    yield Shipping(model, package, checks[model.name], earlier, before, built)
 
 
 def _counterpart(package: PinnedPackage, earlier: PinnedModel | None) -> PinnedPackage | None:

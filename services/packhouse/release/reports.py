@@ -12,7 +12,17 @@ _UNSHOWABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069
 # A pull request's comment holds 65,536 characters.
 _MARKDOWN_LIMIT = 60_000
 _MOST_LINES = 20
-_PACKAGE_COLUMNS = ("model", "version", "target", "platforms", "size", "PSNR", "run by")
+_PACKAGE_COLUMNS = (
+    "model",
+    "version",
+    "target",
+    "platforms",
+    "compression",
+    "size",
+    "PSNR",
+    "inputs",
+    "run by",
+)
 
 
 def showable(text: str) -> str:
@@ -37,6 +47,8 @@ def junit(verdict: Verdict) -> str:
                 tag = "failure" if finding.blocks else "skipped"
                 summary = " ".join(text.split("\n")[:_MOST_LINES])
                 ElementTree.SubElement(case, tag, message=summary, type=finding.outcome).text = text
+    if verdict.warnings and len(report):
+        ElementTree.SubElement(report[0], "system-out").text = showable("\n".join(verdict.warnings))
     return _xml(report)
 
 
@@ -75,7 +87,8 @@ def _package_row(package: PackageSummary) -> list[str]:
         size += f" ({package.size_bytes / package.size_before - 1:+.1%})"
     psnr = "-" if package.psnr_db is None else f"{package.psnr_db:.1f} dB"
     platforms = ", ".join(package.platforms) or "by delivery"
-    return [package.model, package.version, package.target, platforms, size, psnr, package.level]
+    figures = [package.compression or "-", size, psnr, package.inputs or "-", package.level]
+    return [package.model, package.version, package.target, platforms, *figures]
 
 
 def _kept(verdict: Verdict) -> list[str]:

@@ -2,33 +2,30 @@
 
 import base64
 import hashlib
+import os
 import sys
 from pathlib import Path
 
 from packhouse_shared.config.targets import MANIFEST_FILE
 from packhouse_shared.manifest import Manifest
+from packhouse_shared.outdir import REPORT_FILE, REPORT_MARK, is_report
 
-REPORT_FILE = "report.html"
-_MARK = "<!doctype html><!-- packhouse report "
 _HERE = Path(__file__).parent
 
 
-def write_report(out: Path) -> None:
-    """Of the manifest in `out`. The build stands without it, so a failure is only a warning."""
-    try:
-        _write(out / REPORT_FILE, (out / MANIFEST_FILE).read_bytes())
-    except OSError as error:
-        print(f"warning: {out / REPORT_FILE} was not written: {error.strerror}", file=sys.stderr)
-
-
-def _write(path: Path, manifest: bytes) -> None:
+def write_report(staged: Path, out: Path) -> None:
+    """Of the build in `staged`, which is about to move to `out`."""
+    path, there = staged / REPORT_FILE, out / REPORT_FILE
+    if os.path.lexists(there) and not is_report(there):
+        print(f"warning: {there} was not written: a file of another origin has that name", file=sys.stderr)
+        return
+    manifest = (staged / MANIFEST_FILE).read_bytes()
     style = (_HERE / "static/app.css").read_text(encoding="utf-8")
-    first_line = f"{_MARK}{hashlib.sha256(manifest + style.encode()).hexdigest()} -->\n"
-    earlier = path.read_bytes() if path.exists() else _MARK.encode()
-    if not earlier.startswith(_MARK.encode()):
-        raise FileExistsError(0, "a file that packhouse didn't make has that name")
+    first_line = f"{REPORT_MARK}{hashlib.sha256(manifest + style.encode()).hexdigest()} -->\n"
+    earlier = there.read_bytes() if there.exists() else b""
     # An unchanged build takes less time than loading the templates would.
     if earlier.startswith(first_line.encode()) and earlier.endswith(b"</html>"):
+        path.write_bytes(earlier)
         return
     from packhouse.web.build_view import BuildView
     from packhouse.web.rendering import render

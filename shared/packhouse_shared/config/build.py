@@ -123,6 +123,10 @@ class BuildConfig(MethodConfig):
                 raise problem("a method's name is a Python identifier", "methods", name)
         return self
 
+    @classmethod
+    def needs_value(cls, keys: list[str]) -> bool:
+        return keys[0] in ("gates", "targets") and "gates" in keys[:-1]
+
     def target(self, name: str) -> Target:
         return next(target for target in self.targets if target.name == name)
 

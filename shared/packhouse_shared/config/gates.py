@@ -29,6 +29,13 @@ def _share(value: Any) -> Any:
     return value
 
 
+def _not_bare_points(value: Any) -> Any:
+    """A stored config has 100% as a float. What people type comes as text."""
+    if not isinstance(value, float) and (found := typed_as(DECIMAL, value)) and 1 <= float(found[0]) <= 100:
+        raise problem(f"{found[0]} could be a share or percentage points; write {found[0]}% for points")
+    return value
+
+
 Decibels = Annotated[
     float, Field(ge=0), BeforeValidator(_decibels), also(text(_DECIBELS, "Write it like 35 or 35 dB."))
 ]
@@ -50,7 +57,9 @@ class OutputGates(Section):
     )
     top_k: Annotated[int, Field(ge=1, le=LARGEST_TOP_K)] | None = None
     min_accuracy: Portion | None = Field(None, description="On labelled samples.")
-    max_accuracy_drop: Portion | None = Field(None, description="On labelled samples, below the model's.")
+    max_accuracy_drop: Annotated[Portion, BeforeValidator(_not_bare_points)] | None = Field(
+        None, description="On labelled samples, below the model's."
+    )
 
 
 class Gates(OutputGates):

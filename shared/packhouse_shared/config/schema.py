@@ -23,7 +23,7 @@ def problem(message: str, *below: str | int) -> PydanticCustomError:
 
 
 class Section(BaseModel):
-    """A mapping whose keys may be in any case. An empty value means the default."""
+    """A mapping whose keys may be in any case. An empty value means the default, unless `needs_value`."""
 
     model_config = ConfigDict(
         extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
@@ -43,6 +43,19 @@ class Section(BaseModel):
                 raise problem(f"the key {key!r} appears twice", typed)
             entries[key] = value
         return {key: value for key, value in entries.items() if value is not None}
+
+    @classmethod
+    def needs_value(cls, keys: list[str]) -> bool:
+        """Whether an empty value at this place of the file, as from an unset variable, turns a check off."""
+        return False
+
+
+def _empty_values(data: Any, location: Location = ()) -> Iterator[Location]:
+    if isinstance(data, dict | list):
+        for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+            yield from _empty_values(value, (*location, key))
+    elif data is None or not str(data).strip():
+        yield location
 
 
 def _squashed(word: str) -> str:
@@ -108,7 +121,7 @@ Size = Annotated[
 _TYPED_NAME = text(_NAME.replace(r"\w", r"(\w|[^ -~])"), f"Use {_NAME_ADVICE}")
 Name = Annotated[str, BeforeValidator(_safe_name), Typed(lambda usual: _TYPED_NAME | usual)]
 
-Schema = TypeVar("Schema", bound=BaseModel)
+Schema = TypeVar("Schema", bound=Section)
 
 
 def validate(document: Document, schema: type[Schema]) -> Schema:
@@ -117,6 +130,10 @@ def validate(document: Document, schema: type[Schema]) -> Schema:
     data = document.data
     if isinstance(data, dict):
         data = {key: value for key, value in data.items() if key != SCHEMA_KEY}
+    for location in _empty_values(data):
+        keys = [canonical_key(part) for part in location if isinstance(part, str)]
+        if keys and schema.needs_value(keys):
+            raise document.error(location, "this is empty; give it a value, or remove the key")
     try:
         return schema.model_validate(data)
     except ValidationError as error:

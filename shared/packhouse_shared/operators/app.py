@@ -1,7 +1,7 @@
 """An app is a set of models. These are the lists and files that its native build takes."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,15 +11,18 @@ from packhouse_shared.operators.changes import Item, additions
 from packhouse_shared.operators.graph import Graph, builtin_graph
 from packhouse_shared.operators.lists import OperatorList, merge
 from packhouse_shared.operators.names import IDENTIFIER, check_names
-from packhouse_shared.operators.native import executorch_snippets, mobile_header
+from packhouse_shared.operators.native import NOTICE, executorch_snippets, mobile_header
 from packhouse_shared.operators.needs import Format, Needs
 from packhouse_shared.operators.provenance import in_order, model_configs, model_records
 from packhouse_shared.operators.reading import parse_list
 from packhouse_shared.operators.selection import Mode, executorch_list, lite_list
 from packhouse_shared.operators.sources import SELECTED, read_needs
-from packhouse_shared.operators.writing import list_data, list_text
+from packhouse_shared.operators.writing import list_data, list_text, write_files
+from packhouse_shared.publishing import Folder
 
 PROVENANCE = "provenance.json"
+# In a list's place: the build links a whole runtime, as the prebuilt ones are.
+EVERY_OPERATOR = "all"
 
 
 @dataclass(frozen=True)
@@ -93,19 +96,39 @@ def app_files(linked: Selection, models: Iterable[Needs], **settings: str) -> di
     return files | {PROVENANCE: json.dumps(provenance, indent=1, sort_keys=True) + "\n"}
 
 
+def write_app_files(folder: Folder, files: Mapping[str, str]) -> dict[str, bool]:
+    """A file is an earlier merge's if that left its provenance, and the file has not lost its notice."""
+
+    def is_ours(name: str) -> bool:
+        path = folder.path / name
+        return path.is_file() and (NOTICE not in files[name] or NOTICE.encode() in path.read_bytes())
+
+    merged_before = _provenance(folder.path).keys() >= {"settings", "models", "linked"}
+    return write_files(folder, files, list(filter(is_ours, files)) if merged_before else [])
+
+
+def _provenance(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / PROVENANCE).read_bytes()))
+    except (OSError, ValueError, TypeError, RecursionError):
+        return {}
+
+
 def earlier_selection(folder: Path, models: Iterable[Needs], **settings: str) -> Selection | None:
     """What the last merge into `folder` linked, unless the settings changed or a model was removed."""
     try:
-        provenance = json.loads((folder / PROVENANCE).read_bytes())
+        provenance = _provenance(folder)
         if provenance["settings"] != settings or len(provenance["models"]) > len(in_order(models)):
             return None
         return Selection.from_json(provenance["linked"])
-    except (OSError, ValueError, KeyError, TypeError, RecursionError, InputError):
+    except (ValueError, KeyError, TypeError, RecursionError, InputError):
         return None
 
 
 def read_linked(path: Path, runtime: Format | None = None) -> OperatorList:
     """What a build links that was made from this list or folder of lists, or for just these models."""
+    if path.name.lower() == EVERY_OPERATOR and not path.exists():
+        return OperatorList(include_all_operators=True, include_all_non_op_selectives=True)
     models = read_needs(path)
     if lists := [model.listed for model in models if model.listed]:
         return merge(lists)

@@ -56,6 +56,10 @@ class AppBuildConfig(BuildFacts):
 class _Builds(Section):
     shipped: OneOrMore[AppBuildConfig] = Field(min_length=1)
 
+    @classmethod
+    def needs_value(cls, keys: list[str]) -> bool:
+        return True
+
 
 def read_builds(path: Path) -> list[AppBuild]:
     """A list of builds, or any file with such a list under `shipped`."""

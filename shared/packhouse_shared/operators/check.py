@@ -16,7 +16,7 @@ _LITE_VERSIONS: tuple[Kind, ...] = ("bytecode_version", "operator_version")
 
 @dataclass(frozen=True)
 class AppBuild:
-    """What a build of an app links. Whatever is None is reported as unchecked."""
+    """What a build of an app links. Its operators must be known; whatever else is None goes unchecked."""
 
     build: str
     format: Format | None = None
@@ -29,9 +29,9 @@ class AppBuild:
     operator_version: int | None = None
 
     def __post_init__(self) -> None:
-        if self.runtime_version:
+        if self.runtime_version is not None:
             release(self.runtime_version)
-        if self.min_os:
+        if self.min_os is not None:
             ios_release(self.min_os)
 
 
@@ -40,9 +40,11 @@ class Verdict:
     model: str
     asset: str | None
     build: str
-    # Nothing that was checked is missing. Read `unchecked` before trusting it.
+    # The build's operators are known, and nothing that was checked is missing.
     loads: bool = True
     missing: list[Item] = field(default_factory=list)
+    # Why nobody can tell which operators the build has.
+    unknown: str | None = None
     unchecked: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -51,6 +53,10 @@ class Verdict:
         if self.asset and PurePath(self.asset).stem == self.model:
             return self.asset
         return f"{self.model} ({self.asset})" if self.asset else self.model
+
+    @property
+    def obstacles(self) -> list[str]:
+        return [*(f"missing {item}" for item in self.missing), *filter(None, [self.unknown])]
 
     @property
     def notes(self) -> list[str]:
@@ -74,21 +80,26 @@ def check(needs: Needs, build: AppBuild) -> Verdict:
             _lite_versions(needs, build, verdict)
         if needs.format == "coreml" or needs.min_os or "coreml" in map(_backend_word, needs.backends):
             _opset(needs, build, verdict)
-    verdict.loads = not verdict.missing
+    verdict.loads = not verdict.obstacles
     return verdict
 
 
 def check_all(packages: list[Needs], build: AppBuild) -> list[Verdict]:
     """A model with packages in several formats is judged by those in the build's own, where it has any."""
-    served = {needs.label for needs in packages if needs.format == build.format}
-    return [
-        check(each, build) for each in packages if each.format == build.format or each.label not in served
-    ]
+
+    def is_own(needs: Needs) -> bool:
+        if build.format:
+            return needs.format == build.format
+        # An operator list says nothing about Core ML.
+        return needs.format != "coreml" or build.operators is None or build.min_os is not None
+
+    served = {needs.label for needs in packages if is_own(needs)}
+    return [check(each, build) for each in packages if is_own(each) or each.label not in served]
 
 
 def _operators(needs: Needs, linked: OperatorList | None, verdict: Verdict) -> None:
     if linked is None:
-        verdict.unchecked.append("operators: the build gives no operator list")
+        verdict.unknown = "its operators are not known: give its operator list, or `all` for a whole runtime"
         return
     if linked.include_all_operators:
         return
@@ -197,9 +208,11 @@ def _lite_versions(needs: Needs, build: AppBuild, verdict: Verdict) -> None:
 
 
 def _opset(needs: Needs, build: AppBuild, verdict: Verdict) -> None:
-    if not build.min_os:
-        verdict.unchecked.append("min_os: the build gives none")
-    elif not needs.min_os:
+    if not needs.min_os:
         verdict.unchecked.append("min_os: the package doesn't state its Core ML opset")
+    elif not build.min_os and needs.format == "coreml":
+        verdict.unknown = "its operators are not known: give its min_os, as Core ML's come with the system"
+    elif not build.min_os:
+        verdict.unchecked.append("min_os: the build gives none")
     elif (ios_release(build.min_os) or 0) < (ios_release(needs.min_os) or 0):
         verdict.missing.append(Item("opset", needs.min_os, f"the build runs on {build.min_os}"))

@@ -24,8 +24,7 @@ def junit_report(verdicts: Iterable[Verdict]) -> str:
         )
         for verdict in group:
             case = ElementTree.SubElement(suite, "testcase", classname=build, name=_legal(verdict.title))
-            if verdict.missing:
-                lines = [_legal(f"missing {item}") for item in verdict.missing]
+            if lines := list(map(_legal, verdict.obstacles)):
                 ElementTree.SubElement(case, "failure", message=lines[0]).text = "\n".join(lines)
             if verdict.notes:
                 ElementTree.SubElement(case, "system-out").text = _legal("\n".join(verdict.notes))

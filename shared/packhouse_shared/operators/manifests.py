@@ -1,5 +1,6 @@
 """Adds what only a build's manifest knows about a package: its model, version and exporter."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
@@ -52,8 +53,8 @@ def _named(needs: Needs, manifest: Manifest, package: Package) -> Needs:
     )
 
 
-def read_manifest_needs(path: Path, text: str) -> list[Needs]:
-    """Of the packages that passed: no other may ship."""
+def read_manifest_needs(path: Path, text: str, on_left_out: Callable[[str], None] | None) -> list[Needs]:
+    """A build with a target that did not pass is refused, unless `on_left_out` is there to be told."""
     try:
         manifest = Manifest.model_validate_json(text)
     except ValidationError as error:
@@ -63,4 +64,11 @@ def read_manifest_needs(path: Path, text: str) -> list[Needs]:
     passed = [package for package in manifest.packages if package.verification.passed]
     if not passed:
         raise InputError(f"{path}: no package of this build passed")
+    rejected = [package.target for package in manifest.packages if not package.verification.passed]
+    if left_out := ", ".join(dict.fromkeys([*rejected, *(each.target for each in manifest.failures)])):
+        message = f"{path}: the build's target {left_out} was rejected, and would be left out"
+        if on_left_out is None:
+            others = ", ".join(str(path.parent / package.path) for package in passed)
+            raise InputError(f"{message}; mend or drop the target, or give only what passed: {others}")
+        on_left_out(message)
     return [package_needs(manifest, package, path.parent) for package in passed]

@@ -1,6 +1,6 @@
 """Reads the needs of any file: a package, a build's manifest or an operator list. Nothing in it is run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +18,7 @@ SELECTED = "selected_operators.yaml"
 _COREML_TARGETS = {b"6": "ios15", b"7": "ios16", b"8": "ios17", b"9": "ios18", b"10": "ios26"}
 
 
-def read_needs(path: Path) -> list[Needs]:
+def read_needs(path: Path, on_left_out: Callable[[str], None] | None = None) -> list[Needs]:
     """One entry for each package, each model of a model config, and each runtime that a list serves."""
     if path.is_dir() and path.suffix.lower() not in COREML_SUFFIXES:
         path = next((path / name for name in ("manifest.json", SELECTED) if (path / name).is_file()), path)
@@ -33,7 +33,7 @@ def read_needs(path: Path) -> list[Needs]:
     if text.startswith("{") and '"schema_version"' in text and '"packages"' in text:
         from packhouse_shared.operators.manifests import read_manifest_needs
 
-        return read_manifest_needs(path, text)
+        return read_manifest_needs(path, text, on_left_out)
     parsed = parse_lists(text, str(path))
     if isinstance(parsed, list):
         return parsed

@@ -10,6 +10,9 @@ _SYSTEM = re.compile(r"([a-z]*)(\d{1,3})(?:\.\d{1,3}){0,2}")
 # What to add to a version to get the iOS release of the same year. From 26 on, all have the same number.
 _YEARS_BEHIND_IOS = {"ios": 0, "ipados": 0, "tvos": 0, "macos": 3, "watchos": 7, "visionos": 16}
 
+# The oldest iOS release and Android API level that each runtime's own library takes.
+RUNTIME_FLOORS = {"executorch": {"ios": 17, "android": 23}, "lite": {"ios": 12, "android": 21}}
+
 
 class LiteLimits(NamedTuple):
     bytecode_version: int
@@ -46,6 +49,12 @@ def oldest_lite_release(bytecode_version: int, operator_version: int) -> str | N
         if bytecode_version <= limits.bytecode_version and operator_version <= limits.operator_version
     ]
     return ".".join(map(str, min(able))) if able else None
+
+
+def system_level(system: str) -> int:
+    """Its iOS release, or its Android API level."""
+    release = ios_release(system)
+    return int(re.findall("[0-9]+", system)[0]) if release is None else release
 
 
 def ios_release(system: str) -> int | None:

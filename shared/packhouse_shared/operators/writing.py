@@ -1,7 +1,7 @@
 """Writes lists as sorted, stable YAML, and leaves a file alone when it would not change."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import yaml
 
 from packhouse_shared.errors import InputError
 from packhouse_shared.operators.lists import FLAG_KEYS, OperatorList
+from packhouse_shared.publishing import Folder
 
 
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
@@ -58,6 +59,17 @@ def write_if_changed(path: Path, text: str) -> bool:
     return True
 
 
-def write_files(folder: Path, files: Mapping[str, str]) -> dict[str, bool]:
-    """Says of each file whether it changed."""
-    return {name: write_if_changed(folder / name, text) for name, text in files.items()}
+def is_as_written(path: Path) -> bool:
+    """Whether it is a list exactly as `to_yaml` lays one out, which nobody types."""
+    try:
+        text = path.read_text(encoding="utf-8")
+        data = yaml.load(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        return data.keys() >= list_data(OperatorList()).keys() and to_yaml(data) == text
+    except (OSError, ValueError, AttributeError, RecursionError, yaml.YAMLError):
+        return False
+
+
+def write_files(folder: Folder, files: Mapping[str, str], ours: Collection[str]) -> dict[str, bool]:
+    """All or none. Says of each file whether it changed."""
+    changed = folder.publish({name: text.encode() for name, text in files.items()}, ours)
+    return {name: name in changed for name in files}

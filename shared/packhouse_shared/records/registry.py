@@ -26,6 +26,10 @@ class VersionTakenError(InputError):
     """The version is registered with other files."""
 
 
+class RolledBackError(InputError):
+    """A release would put back a version that someone took off a channel."""
+
+
 def actor(connection: Connection, caller: Caller) -> str:
     name = connection.scalar(select(tokens.c.name).filter_by(id=caller.id))
     return f"{name} ({caller.id})" if name else caller.id
@@ -64,6 +68,13 @@ class StoredModel:
     def stack(self, channel: str) -> list[str]:
         """The current version first."""
         return self.describe().channels.get(channel, [])
+
+    def rolled_back(self, version: str, channel: str) -> list[str]:
+        """The channels that it was taken off and is still off; none once it is on `channel`."""
+        holding = {name for name, stack in self.describe().channels.items() if version in stack}
+        promoted = select(model_log.c.channel).where(self._own(model_log))
+        once = self.connection.scalars(promoted.filter_by(action="promote", version=version))
+        return [] if channel in holding else sorted(set(once) - holding)
 
     def version(self, version: str) -> rest.Version | None:
         query = select(model_versions).where(self._own(model_versions), model_versions.c.version == version)

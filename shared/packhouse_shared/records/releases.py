@@ -163,7 +163,10 @@ def end(connection: Connection, release_id: str, status: str, **values: Any) -> 
 
 
 def reusable_build(connection: Connection, project: str, submitted: rest.Submitted) -> str | None:
-    """A build that succeeded on the same config and files: the registry's, or else the newest."""
+    """A build that succeeded on the same config and files: the registry's, or else the newest.
+
+    Never for a `python` source: only running it tells which model it gives.
+    """
     named = {"project": project, "name": submitted.name, "version": submitted.version}
     registered = select(model_versions.c.build_id).filter_by(**named).scalar_subquery()
     is_registered = builds.c.id == func.coalesce(registered, "")
@@ -171,10 +174,24 @@ def reusable_build(connection: Connection, project: str, submitted: rest.Submitt
     query = query.where(is_registered) if submitted.floating else query
     query = query.order_by(is_registered.desc(), builds.c.id.desc()).limit(_MOST_BUILDS_COMPARED)
     for row in connection.execute(query).all():
+        if row.config["source"].get("python"):
+            continue
         files = blobs.attached(connection, row.id, blobs.SUBMITTED)
         if rest.submission_hash(row.config, files) == submitted.sha256 and blobs.intact(connection, row.id):
             return str(row.id)
     return None
+
+
+def first_alike(connection: Connection, build_id: str) -> str:
+    """The oldest build with the same manifest that is kept for good. A rerun then changes no lock."""
+    own = connection.execute(select(builds).filter_by(id=build_id)).one()
+    passed = select(release_builds.c.build_id).join(releases).where(releases.c.status == "passed")
+    kept = builds.c.id.in_(passed) | builds.c.id.in_(select(model_versions.c.build_id))
+    query = select(builds.c.id, builds.c.manifest).filter_by(
+        project=own.project, name=own.name, version=own.version
+    )
+    rows = connection.execute(query.where(kept).order_by(builds.c.id.desc()).limit(_MOST_BUILDS_COMPARED))
+    return str(min((row.id for row in rows if row.manifest == own.manifest), default=build_id))
 
 
 def signing_seed(connection: Connection) -> bytes:

@@ -27,7 +27,7 @@ Waivable = Literal[
     "accuracy", "calibration", "size", "growth", "total_size", "total_growth", "interface", "min_os",
     "shipped", "device", "latency", "memory", "regression",
 ]  # fmt: skip
-CheckName = Waivable | Literal["build", "version", "platform", "candidate"]
+CheckName = Waivable | Literal["build", "version", "rollback", "name", "platform", "candidate"]
 
 _PERCENT = re.compile(r"(\d{1,6}(?:\.\d{1,6})?)\s*%")
 

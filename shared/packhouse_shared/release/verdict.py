@@ -45,6 +45,9 @@ class PackageSummary(BaseModel):
     size_before: int | None
     psnr_db: float | None
     level: str
+    # Null in the verdicts of earlier releases.
+    compression: str | None = None
+    inputs: str | None = Field(default=None, description="The kind of samples that it was verified on.")
 
 
 class Kept(BaseModel):

@@ -11,6 +11,7 @@ from packhouse_shared.config import BuildConfig
 from packhouse_shared.config.benchmarks import BenchmarkConfig
 from packhouse_shared.errors import InputError, MachineError
 from packhouse_shared.manifest import Manifest
+from packhouse_shared.outdir import benchmark_file
 from packhouse_shared.settings.worker import WorkerSettings
 from packhouse_workers.bench.exclusive import exclusive
 from packhouse_workers.bench.local import LocalRun
@@ -27,8 +28,7 @@ def benchmark_build(
 ) -> None:
     """Writes `benchmark-NAME.json` beside the manifest. The build's verdict stays as it is."""
     for options in config.benchmarks:
-        file = out / f"benchmark-{options.name}.json"
-        file.unlink(missing_ok=True)
+        file = out / benchmark_file(str(options.name))
         if not manifest.passed:
             continue
         with context.stage("benchmark", options.name) as stage:

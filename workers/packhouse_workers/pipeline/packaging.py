@@ -1,6 +1,5 @@
 """One target: convert, verify the saved bytes, repair if they miss, and put the result in place."""
 
-import re
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from packhouse_shared.errors import Cause, InputError, LimitError, RefusedError
 from packhouse_shared.formats import FORMATS
 from packhouse_shared.hashing import hash_file, hash_files, hash_listing, hash_path, size_of
 from packhouse_shared.manifest import Failure, GateResult, Package, TargetResult, Verification
+from packhouse_shared.outdir import file_stem
 from packhouse_workers.diagnosis.remedies import Remedy
 from packhouse_workers.formats import runtime_module
 from packhouse_workers.ir.converted import Converted
@@ -56,12 +56,6 @@ def package(
         except (RefusedError, InputError) as error:
             return TargetResult(failure=Failure.of(target_name, job.stage, error))
         return job.place(attempt, out)
-
-
-def file_stem(name: str) -> str:
-    """Xcode names a Swift class after the file."""
-    stem = "".join(word[0].upper() + word[1:] for word in re.findall(r"[^\W_]+", name))
-    return stem if stem[:1].isalpha() else f"Model{stem}"
 
 
 def _digest(files: dict[str, str], name: str) -> str:

@@ -4,6 +4,7 @@ import faulthandler
 import importlib
 import json
 import os
+import re
 import resource
 import signal
 import sys
@@ -14,9 +15,12 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import NoReturn
 
-from packhouse_shared.errors import LimitError, PackhouseError, RefusedError
+from packhouse_shared.errors import LimitError, MachineError, PackhouseError, RefusedError
+from packhouse_shared.publishing import NO_ROOM
 from packhouse_workers.sandbox import channel, confinement, linux
 from packhouse_workers.sandbox.errand import Order
+
+_TORCH_WRITE_FAILED = r"inline_container.*(unexpected pos|file write failed)"
 
 
 def flush() -> None:
@@ -61,10 +65,24 @@ def _run() -> None:
         channel.send("ready")
         channel.send("result", resolve_name(order.function)(**order.arguments))
     except PackhouseError as error:
-        channel.send("error", error.to_json())
+        channel.send("error", (_no_room(error) or error).to_json())
     except BaseException as error:
         traceback.print_exc()
-        channel.send("error", _refusal(error).to_json())
+        channel.send("error", (_no_room(error) or _refusal(error)).to_json())
+
+
+def _no_room(error: BaseException) -> MachineError | None:
+    """A full disk says nothing about the model, and a verdict would replace a good build."""
+    seen: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause and cause not in seen:
+        # PyTorch's zip writer gives no error number.
+        in_torch = isinstance(cause, RuntimeError) and re.search(_TORCH_WRITE_FAILED, str(cause))
+        if in_torch or (isinstance(cause, OSError) and cause.errno in NO_ROOM):
+            return MachineError(f"There is no room to write in {tempfile.gettempdir()}: {cause}")
+        seen.append(cause)
+        cause = cause.__cause__ or cause.__context__
+    return None
 
 
 def _refusal(error: BaseException) -> RefusedError:

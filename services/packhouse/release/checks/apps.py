@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from packhouse.release.checks.findings import about, finding
-from packhouse.release.loading import best_package, offered
+from packhouse.release.loading import best_package, lowest_system, offered
 from packhouse.release.plan import PlacedBuild, Plan
 from packhouse_shared.operators.check import Verdict as Loading
-from packhouse_shared.operators.versions import ios_release
+from packhouse_shared.operators.versions import system_level
 from packhouse_shared.release.pinned import PinnedModel, PinnedPackage
 from packhouse_shared.release.policy import CheckName
-from packhouse_shared.release.verdict import Finding, Kept
+from packhouse_shared.release.verdict import Finding, Kept, Outcome
 
 
 def platforms(plan: Plan) -> Iterator[Finding]:
@@ -19,16 +19,26 @@ def platforms(plan: Plan) -> Iterator[Finding]:
                 targets = ", ".join(package.target for package in model.packages)
                 message = f"none of its targets ({targets}) is for this platform"
                 yield finding("platform", False, message, model=model.name, on=name)
-    lowest = plan.platforms["ios"].min_os if "ios" in plan.platforms else None
-    for item in plan.shipping:
-        needed = item.package.needs.min_os
-        if not (lowest and "ios" in item.package.platforms):
-            continue
-        if needed:
-            enough = (ios_release(needed) or 0) <= (ios_release(lowest) or 0)
-            yield about(item, "min_os", enough, f"it needs {needed}, and the app runs on {lowest}", on="ios")
-        elif item.package.format == "coreml":
-            yield about(item, "min_os", "unmeasured", "the package states no lowest system", on="ios")
+
+
+def systems(plan: Plan) -> Iterator[Finding]:
+    """Against the oldest system that the platform or one of its candidates states."""
+    for name, platform in plan.platforms.items():
+        stated = [platform.min_os, *(each.build.min_os for each in plan.candidates if each.platform == name)]
+        lowest = min(filter(None, stated), key=system_level, default=None)
+        for item in plan.shipping:
+            if lowest is None or name not in item.package.platforms:
+                continue
+            if (needed := lowest_system(item.package, name)) is None:
+                yield about(item, "min_os", "unmeasured", "the package states no lowest system", on=name)
+                continue
+            who = (
+                "it"
+                if item.package.needs.min_os == f"{name}{needed}"
+                else f"its runtime, {item.package.format},"
+            )
+            message = f"{who} needs {name}{needed}, and the app runs on {lowest}"
+            yield about(item, "min_os", needed <= system_level(lowest), message, on=name)
 
 
 def candidates(plan: Plan) -> Iterator[Finding]:
@@ -39,7 +49,12 @@ def candidates(plan: Plan) -> Iterator[Finding]:
     for candidate in plan.candidates:
         for model in plan.models:
             if carried := plan.carried_by(candidate, model):
-                yield from _loading("candidate", model, *best_package(carried, candidate.build))
+                package, loading = best_package(carried, plan.as_recorded(candidate))
+                if package.format == "coreml" and package.needs.min_os and not candidate.build.min_os:
+                    loading.unchecked.append(
+                        "min_os: the build gives none, so the Swift package's is assumed"
+                    )
+                yield from _loading("candidate", model, package, loading)
             else:
                 message = f"the release has no package of it for {candidate.platform or 'any platform'}"
                 yield finding("candidate", False, message, model=model.name, on=candidate.build.build)
@@ -53,7 +68,7 @@ def shipped(plan: Plan, kept: list[Kept]) -> Iterator[Finding]:
         wanted = bool(plan.candidates) or any(loading.loads for _, _, loading in tried)
         for build, package, loading in tried:
             first, *notes = _loading("shipped", model, package, loading)
-            if not loading.loads:
+            if loading.missing:
                 earlier = _served(plan, build, model)
                 if earlier and wanted:
                     kept.append(Kept(build=loading.build, model=model.name, version=earlier.version))
@@ -66,6 +81,12 @@ def shipped(plan: Plan, kept: list[Kept]) -> Iterator[Finding]:
                 else:
                     first.message += "\nthe registry has no earlier version for it to keep"
             yield from (first, *notes)
+        for build in plan.namesakes:
+            package, loading = best_package(offered(model, build.platform), build.build)
+            if loading.missing:
+                first = _loading("shipped", model, package, loading)[0]
+                first.message += "\nthis is the build that was published; give the candidate a new name"
+                yield first
 
 
 def _served(plan: Plan, shipped: PlacedBuild, model: PinnedModel) -> PinnedModel | None:
@@ -77,10 +98,13 @@ def _loading(check: CheckName, model: PinnedModel, package: PinnedPackage, loadi
     place = {"model": model.name, "target": package.target, "on": loading.build}
     if loading.loads:
         lines = [f"it lacks nothing that was checked for version {model.version}"]
+    elif loading.missing:
+        lines = [f"it can't load version {model.version}:", *loading.obstacles]
     else:
-        lines = [f"it can't load version {model.version}:", *(f"missing {item}" for item in loading.missing)]
+        lines = [f"it is not known to load version {model.version}:", *loading.obstacles]
     lines += [f"warning: {warning}" for warning in loading.warnings]
-    found = [finding(check, loading.loads, "\n".join(lines), **place)]
+    outcome: Outcome = "passed" if loading.loads else "failed" if loading.missing else "unmeasured"
+    found = [finding(check, outcome, "\n".join(lines), **place)]
     if loading.unchecked:
         found.append(finding(check, "unchecked", "\n".join(loading.unchecked), **place))
     return found

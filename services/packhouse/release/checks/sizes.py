@@ -57,5 +57,8 @@ def no_baseline(plan: Plan, check: CheckName, **place: Any) -> Finding:
     if plan.facts.records or plan.facts.last_release:
         return finding(check, "unchecked", "no earlier release has it to compare with", **place)
     return finding(
-        check, "unmeasured", "with no server, give the last release's lock as `last_release`", **place
+        check,
+        "unmeasured",
+        "there is no lock of a last release; commit it, or give it as `last_release`",
+        **place,
     )

@@ -1,15 +1,13 @@
 """An Android library module whose assets are the models. It is in Java, so that it needs no Kotlin plugin."""
 
 import json
-import re
 from collections.abc import Sequence
 from string import Template
 
-from packhouse.release.layout.entries import NOTICE, Entry, Tree, words_of
+from packhouse.release.layout.entries import NOTICE, Entry, Tree, lowest_level, words_of
 
 _ASSETS = "packhouse"
 _COMPILE_SDK = 34
-_OLDEST_SDK = 21
 
 _BUILD = Template("""\
 // $notice
@@ -104,8 +102,7 @@ def _constant(entry: Entry) -> str:
 
 def files(app: str, min_os: str | None, entries: Sequence[Entry]) -> Tree:
     namespace = f"packhouse.{''.join(words_of(app, 'app'))}_models"
-    level = re.search("[0-9]+", min_os or "")
-    min_sdk = int(level[0]) if level else _OLDEST_SDK
+    min_sdk = lowest_level("android", min_os, entries)
     tree: Tree = {
         "build.gradle.kts": _BUILD.substitute(
             notice=NOTICE, namespace=namespace, min_sdk=min_sdk, compile_sdk=max(min_sdk, _COMPILE_SDK)

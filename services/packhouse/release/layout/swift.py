@@ -4,10 +4,7 @@ import re
 from collections.abc import Sequence
 from string import Template
 
-from packhouse.release.layout.entries import NOTICE, Entry, Tree, words_of
-from packhouse_shared.operators.versions import ios_release
-
-_OLDEST_IOS = 15
+from packhouse.release.layout.entries import NOTICE, Entry, Tree, lowest_level, words_of
 
 _MANIFEST = Template("""\
 // swift-tools-version:5.7
@@ -16,7 +13,7 @@ import PackageDescription
 
 let package = Package(
     name: "$module",
-    platforms: [.iOS("$ios.0")],
+    platforms: [.iOS("$ios.0"), .macOS("$macos.0")],
     products: [.library(name: "$module", targets: ["$module"])],
     targets: [.target(name: "$module", resources: [.copy("Models")])]
 )
@@ -97,11 +94,12 @@ def _constant(entry: Entry) -> str:
 
 def files(app: str, min_os: str | None, entries: Sequence[Entry]) -> Tree:
     module = "".join(word.capitalize() for word in words_of(app, "app")) + "Models"
-    systems = [min_os] if min_os else [entry.package.needs.min_os for entry in entries]
-    ios = max((ios_release(system) or 0 for system in systems if system), default=_OLDEST_IOS)
+    ios = lowest_level("ios", min_os, entries)
+    # The macOS of the same year, which has the same Core ML. Before 11 they were 10.x.
+    macos = ios if ios >= 26 else max(ios - 3, 11)
     sources = f"Sources/{module}"
     tree: Tree = {
-        "Package.swift": _MANIFEST.substitute(notice=NOTICE, module=module, ios=ios),
+        "Package.swift": _MANIFEST.substitute(notice=NOTICE, module=module, ios=ios, macos=macos),
         f"{sources}/BundledModel.swift": _SOURCE.substitute(
             notice=NOTICE,
             constants="\n\n".join(map(_constant, entries)),

@@ -13,7 +13,7 @@ from packhouse_shared.errors import MachineError, PackhouseError
 from packhouse_shared.logs import log
 from packhouse_shared.records import builds, outbox, releases
 from packhouse_shared.records.database import Database, Record
-from packhouse_shared.records.registry import VersionTakenError
+from packhouse_shared.records.registry import RolledBackError, VersionTakenError
 from packhouse_shared.release.rest import ReleaseRequest
 from packhouse_shared.release.verdict import Verdict
 from packhouse_shared.settings.service import ServiceSettings
@@ -42,8 +42,8 @@ class Decider:
         """The caller holds its lease. In an outage the lease runs out, and it is tried again."""
         try:
             waiting = self._try(release_id)
-        except VersionTakenError:
-            waiting = "a second look, as one of its versions was registered meanwhile"
+        except (VersionTakenError, RolledBackError):
+            waiting = "a second look, as one of its versions was registered or rolled back meanwhile"
         except Exception as error:
             if isinstance(error, MachineError) and not isinstance(error, DamagedError):
                 raise

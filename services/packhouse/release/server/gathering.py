@@ -42,10 +42,12 @@ def _built(
     connection: Connection, database: Database, store: Store, build: Build, checks: ModelChecks
 ) -> BuiltModel:
     if build.status == "succeeded":
-        return BuiltModel(build.name, build.version, checks, pin_build(connection, database, store, build))
+        pinned = pin_build(connection, database, store, build)
+        pinned = pinned.model_copy(update={"build_id": releases.first_alike(connection, build.id)})
+        return BuiltModel(build.name, build.version, checks, pinned, manifest=build.manifest)
     failures = failures_of(build.manifest) if build.manifest else []
     cause = str(build.error.to_exception()) if build.error else f"its build was {build.status}"
-    return BuiltModel(build.name, build.version, checks, None, failures or [cause])
+    return BuiltModel(build.name, build.version, checks, None, failures or [cause], build.manifest)
 
 
 def offer(
@@ -74,6 +76,9 @@ def gather(
     records = Records(
         shipped=app.builds() if app else None,
         registered=lambda name, version: StoredModel(connection, project, name).pinned(version),
+        rolled_back=lambda name, version: StoredModel(connection, project, name).rolled_back(
+            version, request.channel
+        ),
         served=served,
         results=cache(partial(benchmarks.package_results, connection, project)),
     )

@@ -7,7 +7,7 @@ from packhouse_shared.operators.builds import BuildFacts
 from packhouse_shared.operators.rest import AppModel
 from packhouse_shared.records import apps
 from packhouse_shared.records.database import Record
-from packhouse_shared.records.registry import StoredModel
+from packhouse_shared.records.registry import RolledBackError, StoredModel
 from packhouse_shared.release.policy import DEFAULT_CHANNEL
 
 
@@ -21,10 +21,14 @@ def publish(connection: Connection, release: Record, plan: Plan) -> None:
     )
     for model in models:
         stored, note = StoredModel(connection, release.project, model.name), f"release {release.id}"
+        stored.exists(lock=True)
+        if stored.rolled_back(model.version, release.channel):
+            raise RolledBackError(f"{model.label} was rolled back")
         stored.register(model, release.created_by, note)
         stored.promote(release.channel, model.version, release.created_by, note)
-    named = {each.build for each in (*plan.facts.policy.shipped, *plan.facts.policy.candidate)}
-    for build in (each.build for each in (*plan.shipped, *plan.candidates) if each.build.build in named):
+    named = {each.build for each in plan.facts.policy.shipped}
+    shipped = [each.build for each in plan.shipped if each.build.build in named]
+    for build in (*shipped, *map(plan.as_recorded, plan.candidates)):
         facts = BuildFacts(**{key: getattr(build, key) for key in BuildFacts.model_fields})
         app.put_build(build.build, facts, build.operators)
     for candidate in plan.facts.policy.candidate:
