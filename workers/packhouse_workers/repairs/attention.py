@@ -49,7 +49,7 @@ def spelled_out(program: ExportedProgram) -> ExportedProgram:
 
     def masked(query: Tensor, keys: Tensor, values: Tensor, positions: Any, scale: float, window: int) -> Any:
         mask = None if positions is None else attention_mask(positions, keys.shape[2], window)
-        return attend_masked(query, keys, values, mask, scale)
+        return attend_masked(query, keys, values, mask, scale).contiguous()
 
     plain: dict[Any, Callable[..., Any]] = {
         attend: masked,

@@ -2,7 +2,9 @@
 
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from packhouse_shared.config import ExecuTorchTarget, Target
 from packhouse_shared.errors import Cause, PackhouseError
@@ -10,6 +12,7 @@ from packhouse_shared.interface import Method
 from packhouse_workers.compression.apply import CompressedMethod
 from packhouse_workers.diagnosis.faults import Diagnosis
 from packhouse_workers.formats.backend import AnyBackend, Conversion, GraphBackend, LoweringError
+from packhouse_workers.formats.executorch import attention, text_runner
 from packhouse_workers.formats.executorch.compress import ExecuTorchStorage, write_weights
 from packhouse_workers.formats.executorch.diagnose import load_trial, mend_with_xnnpack
 from packhouse_workers.formats.executorch.dialect import BOUNDARY, DIALECT
@@ -18,6 +21,7 @@ from packhouse_workers.ir.folder import CaptureIndex
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.places import summary
 from packhouse_workers.sandbox import progress
+from packhouse_workers.sources.stop_tokens import stop_tokens
 from packhouse_workers.verify.runtime import Runtime
 
 
@@ -31,7 +35,10 @@ def choose(target: Target, index: CaptureIndex) -> type[AnyBackend]:
 
 
 class ExecuTorch(GraphBackend):
-    dialect, boundary = DIALECT, BOUNDARY
+    dialect = replace(
+        DIALECT, accepts=lambda node: node.target in attention.OPERATORS or DIALECT.accepts(node)
+    )
+    boundary = BOUNDARY
     storage: ExecuTorchStorage
 
     def __init__(self, job: Conversion) -> None:
@@ -49,13 +56,28 @@ class ExecuTorch(GraphBackend):
         else:
             super().mend(diagnosis)
 
+    def _fit_to_runner(self, methods: Sequence[CompressedMethod]) -> dict[str, Any]:
+        """Gives the constants that ExecuTorch's runners read from a model that writes text."""
+        graph, method = methods[-1].graph, methods[-1].method
+        if not attention.has_cache(graph):
+            return {}
+        stops = stop_tokens(self.job.capture.folder.assets)
+        constants = {"get_eos_ids": stops} if stops else {}
+        if len(methods) > 1:
+            return constants
+        return constants | text_runner.metadata(method)
+
     def emit(self, methods: Sequence[CompressedMethod]) -> None:
+        constants = self._fit_to_runner(methods)
         for each in methods:
             self.converted.warnings += write_weights(each.graph, each.weights, self.storage)
         progress(message=f"lowering to {self._delegate}")
         try:
             program = lower(
-                [(each.graph, each.method) for each in methods], self._delegate, self.job.metadata
+                [(each.graph, each.method) for each in methods],
+                self._delegate,
+                self.job.metadata,
+                **constants,
             )
         except (PackhouseError, MemoryError):
             raise

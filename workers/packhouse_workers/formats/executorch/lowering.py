@@ -81,9 +81,15 @@ def keep_portable(node: Node) -> None:
     FOR_LOWERING.put(node, {"portable": True})
 
 
+def allow_flexible(node: Node) -> None:
+    """For a slice along a fixed axis. XNNPACK takes the others whole, but its partitioner doesn't know."""
+    FOR_LOWERING.put(node, {"flexible": True} | FOR_LOWERING.of(node))
+
+
 def _partitioner() -> Any:
     def unless_kept_out(check: Any, node: Node, program: ExportedProgram) -> bool:
-        return "portable" not in FOR_LOWERING.of(node) and check(node, program)
+        notes = FOR_LOWERING.of(node)
+        return "portable" not in notes and ("flexible" in notes or check(node, program))
 
     partitioner = XnnpackPartitioner()
     for config in partitioner.target_partitioner_configs.values():

@@ -4,24 +4,36 @@ from pathlib import Path
 from typing import Any
 
 from executorch.exir import ExecutorchBackendConfig
-from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 
 from packhouse_shared.formats import OPERATOR_LIST
 from packhouse_shared.interface import INTERFACE_KEY, Interface, Method
 from packhouse_shared.operators import write_pte_operator_list
+from packhouse_workers.formats.executorch import attention
+from packhouse_workers.formats.executorch.decoding import suit_xnnpack
 from packhouse_workers.formats.executorch.lowering import to_edge
 from packhouse_workers.ir.converted import Converted
 from packhouse_workers.ir.graph import Graph
 
 
-def lower(prepared: list[tuple[Graph, Method]], backend: str, metadata: dict[str, str]) -> Any:
+def lower(
+    prepared: list[tuple[Graph, Method]], backend: str, metadata: dict[str, str], **constants: Any
+) -> Any:
+    """Each of `constants` becomes a method that gives it."""
     interface = Interface(methods=[method for _, method in prepared], metadata=metadata)
     graphs = {method.name: graph for graph, method in prepared}
-    edge = to_edge(graphs, {INTERFACE_KEY: interface.model_dump_json()}, xnnpack=backend == "xnnpack")
-    states = [node.name for graph, _ in prepared for node in graph.state]
-    return edge.to_executorch(
-        ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(states)] if states else [])
-    )
+    for graph in filter(attention.has_cache, graphs.values()):
+        attention.use_kernels(graph)
+        if backend == "xnnpack":
+            suit_xnnpack(graph)
+    constants[INTERFACE_KEY] = interface.model_dump_json()
+    edge = to_edge(graphs, constants, xnnpack=backend == "xnnpack")
+    initialized = {
+        node.name
+        for graph in graphs.values()
+        for node in graph.state
+        if not attention.is_read_only_where_written(graph, node)
+    }
+    return edge.to_executorch(ExecutorchBackendConfig(to_out_var_pass=attention.WithKernels(initialized)))
 
 
 def save(program: Any, backend: str, path: Path, converted: Converted) -> None:

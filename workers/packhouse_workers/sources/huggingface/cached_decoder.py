@@ -1,15 +1,15 @@
 """A causal language model whose keys and values are the package's state."""
 
-import inspect
 from typing import Any
 
 import torch
-import transformers
 
 from packhouse_shared.config.inputs import largest
 from packhouse_shared.errors import InputError
 from packhouse_shared.interface import admits
+from packhouse_workers.ir.attention import check_positions
 from packhouse_workers.ir.tensors import Tensors
+from packhouse_workers.sources.huggingface.fixed_cache import CacheBuffers, cache_argument
 from packhouse_workers.sources.huggingface.inputs import token_input
 from packhouse_workers.sources.model import InputSpec, SourceMethod, SourceModel, Steps
 
@@ -17,55 +17,25 @@ _PROMPT_STEPS = 4
 _GREEDY_STEPS = 8
 
 
-class _FixedCache(transformers.DynamicCache):  # type: ignore[misc]
-    """Writes each layer's new keys and values into the decoder's buffers, at the given positions."""
-
-    def __init__(self, decoder: "CachedDecoder", positions: torch.Tensor) -> None:
-        super().__init__()
-        self._decoder = decoder
-        slots = torch.arange(decoder.length)
-        # A product with a one-hot matrix needs no scatter, which the Neural Engine lacks.
-        self._placement = (slots[:, None] == positions[None, :]).float()
-        self._kept = 1 - self._placement.sum(-1, keepdim=True)
-
-    def update(self, keys: torch.Tensor, values: torch.Tensor, layer: int, *_: Any, **__: Any) -> Any:
-        return self._write(f"keys_{layer}", keys), self._write(f"values_{layer}", values)
-
-    def _write(self, name: str, new: torch.Tensor) -> torch.Tensor:
-        buffer = self._decoder.get_buffer(name)
-        updated = buffer * self._kept + self._placement @ new
-        buffer.copy_(updated)
-        return updated
-
-
-class CachedDecoder(torch.nn.Module):
+class CachedDecoder(CacheBuffers):
     def __init__(self, model: Any, length: int) -> None:
-        super().__init__()
-        self.model = model
-        self.length = length
-        accepted = inspect.signature(model.forward).parameters
-        self._cache_argument = "cache" if "cache" in accepted else "past_key_values"
-        probe = transformers.DynamicCache()
+        super().__init__(model, length)
         with torch.no_grad():
-            model(
-                input_ids=torch.zeros(1, 1, dtype=torch.int64),
-                use_cache=True,
-                **{self._cache_argument: probe},
-            )
-        for index, layer in enumerate(probe.layers):
-            for name, seen in (("keys", layer.keys), ("values", layer.values)):
-                self.register_buffer(f"{name}_{index}", torch.zeros(1, seen.shape[1], length, seen.shape[3]))
+            self(torch.zeros(1, 1, dtype=torch.int64), torch.zeros(1, dtype=torch.int64))
+        for buffer in self.buffers(recurse=False):
+            buffer.zero_()
 
     def forward(self, input_ids: torch.Tensor, cache_position: torch.Tensor) -> Tensors:
-        hidden = torch.arange(self.length)[None, :] > cache_position[:, None]
-        result = self.model(
-            input_ids=input_ids,
-            attention_mask=(hidden.float() * torch.finfo(torch.float32).min)[None, None],
-            position_ids=cache_position[None],
-            use_cache=True,
-            return_dict=True,
-            **{self._cache_argument: _FixedCache(self, cache_position)},
-        )
+        torch._check(cache_position.shape[0] == input_ids.shape[1])
+        with self.cache_at(check_positions(cache_position, self.length)) as cache:
+            result = self.model(
+                input_ids=input_ids,
+                attention_mask=cache.mask(),
+                position_ids=cache.positions[None],
+                use_cache=True,
+                return_dict=True,
+                **{cache_argument(self.model): cache},
+            )
         return {"logits": result.logits}
 
 

@@ -1,0 +1,60 @@
+"""Respells a decoder's operators so that XNNPACK takes everything between two attentions in one call."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from packhouse_workers.formats.executorch.lowering import allow_flexible
+from packhouse_workers.ir.editing import add_call
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.nodes import arguments, is_static, value
+
+aten = torch.ops.aten
+_RESHAPES = (aten.reshape.default, aten.unsqueeze.default, aten.squeeze.dim, aten.squeeze.dims)
+
+
+def suit_xnnpack(graph: Graph) -> None:
+    for node in graph.operations():
+        if node._erased or not isinstance(value(node), Tensor) or value(node).dtype != torch.float32:
+            continue
+        if node.target in _RESHAPES:
+            _name_sizes(graph, node)
+        elif node.target is aten.mean.dim:
+            _mean_as_product(graph, node)
+        elif node.target is aten.slice.Tensor:
+            x, axis, start, end, step = arguments(node)
+            if step == 1 and is_static(value(x).shape[axis], start, end) and value(node).shape[axis]:
+                allow_flexible(node)
+    # Each layer reshapes the same rotations.
+    known: dict[Any, Node] = {}
+    for node in graph.fx.find_nodes(op="call_function", target=aten.reshape.default):
+        if (first := known.setdefault((node.args[0], str(node.args[1])), node)) is not node:
+            graph.substitute(node, first)
+    graph.sweep()
+
+
+def _name_sizes(graph: Graph, node: Node) -> None:
+    """XNNPACK infers one flexible size, but can't be told it."""
+    shape = [size if isinstance(size, int) else -1 for size in value(node).shape]
+    if shape.count(-1) > 1:
+        return
+    source = node.all_input_nodes[0]
+    if source.target is aten.reshape.default:
+        source = source.all_input_nodes[0]
+    node.target, node.args = aten.reshape.default, (source, shape)
+
+
+def _mean_as_product(graph: Graph, node: Node) -> None:
+    """XNNPACK has a mean only for pictures. A norm's epsilon becomes the product's bias."""
+    x, axes, keeps, _ = arguments(node)
+    width = value(x).shape[-1]
+    if not keeps or list(axes) not in ([-1], [value(x).dim() - 1]) or not is_static(width):
+        return
+    last, epsilon, (user, *others) = node, 0.0, node.users
+    if user.target is aten.add.Tensor and isinstance(user.args[1], float) and not others and not user.kwargs:
+        last, epsilon = user, user.args[1]
+    weight = graph.add_constant(node.name, torch.full((1, width), 1 / width))
+    bias = graph.add_constant(node.name, torch.tensor([epsilon]))
+    graph.substitute(last, add_call(graph, last, aten.linear.default, x, weight, bias))
