@@ -4,14 +4,11 @@ The stock route decomposes and retraces each graph some sixty times. A repaired 
 operators that have kernels, so the short route renames them and runs only the passes that have work to do.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import torch
-from executorch.backends.xnnpack import xnnpack_preprocess
-from executorch.backends.xnnpack._passes import XNNPACKPassManager
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import EdgeCompileConfig, EdgeProgramManager, to_edge_transform_and_lower
 from executorch.exir.program._program import _generate_edge_program
@@ -38,43 +35,20 @@ _COPYING = {
     aten.squeeze.dims: aten.squeeze_copy.dims,
 }
 
-_SPATIAL = ("conv", "pool", "upsample", "batch_norm", "prelu", "mean", "_to_copy", "quantize")
-# Each pass of XNNPACK's that acts only on operators with these words in their names. Any other always runs.
-_PASS_SUBJECTS = {
-    "ConvertToUpsampleBilinear2d": (),
-    "ConvertToSDPAPass": (),
-    "ConstPropPass": (),
-    "PropagateCustomMetaPass": (),
-    "XNNPACKRemoveCloneOpsTransform": ("clone",),
-    "DimOrderOpsRevertPass": ("dim_order",),
-    "ConvertToLinearPass": ("aten.addmm", "aten.mm"),
-    "FuseBatchNormPass": ("batch_norm",),
-    "DecomposeBatchNorm": ("batch_norm",),
-    "FuseActivationPass": ("relu", "hardtanh"),
-    "DecomposeConcatenate": ("aten.cat",),
-    "RemoveGetItemPass": ("max",),
-    "InsertPadQDQPass": ("pad",),
-    "Conv1dUnsqueezePass": ("conv",),
-    "PReLUReshapePass": ("prelu",),
-    "ChannelsLastTaggedReshapePass": _SPATIAL,
-    "RemoveRedundantCopyPass": _SPATIAL,
-}
-
 
 def to_edge(graphs: Mapping[str, Graph], constants: dict[str, Any], xnnpack: bool) -> EdgeProgramManager:
-    with _only_needed_passes():
-        if xnnpack:
-            programs = {name: _renamed(to_program(graph)) for name, graph in graphs.items()}
-            edge = EdgeProgramManager(programs, constants, _config()).to_backend(_partitioner())
-            left = (node.target for name in graphs for node in edge.exported_program(name).graph.nodes)
-            if not any(getattr(target, "_op", None) in _DELEGATED_ONLY for target in left):
-                return edge
-        return to_edge_transform_and_lower(
-            {name: to_program(graph) for name, graph in graphs.items()},
-            partitioner=[_partitioner()] if xnnpack else [],
-            constant_methods=constants,
-            compile_config=_config(),
-        )
+    if xnnpack:
+        programs = {name: _renamed(to_program(graph)) for name, graph in graphs.items()}
+        edge = EdgeProgramManager(programs, constants, _config()).to_backend(_partitioner())
+        left = (node.target for name in graphs for node in edge.exported_program(name).graph.nodes)
+        if not any(getattr(target, "_op", None) in _DELEGATED_ONLY for target in left):
+            return edge
+    return to_edge_transform_and_lower(
+        {name: to_program(graph) for name, graph in graphs.items()},
+        partitioner=[_partitioner()] if xnnpack else [],
+        constant_methods=constants,
+        compile_config=_config(),
+    )
 
 
 def keep_portable(node: Node) -> None:
@@ -114,25 +88,3 @@ def _renamed(program: ExportedProgram) -> ExportedProgram:
     program.graph_module.recompile()
     result: ExportedProgram = _generate_edge_program(_config(), program, preserve_ops=_DELEGATED_ONLY)
     return result
-
-
-def _needed_passes(program: ExportedProgram, passes: Any = None) -> Any:
-    manager = XNNPACKPassManager(program, passes)
-    targets = {getattr(node.target, "__name__", "") for node in program.graph.nodes}
-
-    def has_work(name: str) -> bool:
-        return name not in _PASS_SUBJECTS or any(
-            word in each for word in _PASS_SUBJECTS[name] for each in targets
-        )
-
-    manager.passes = [each for each in manager.passes if has_work(each.__name__)]
-    return manager
-
-
-@contextmanager
-def _only_needed_passes() -> Iterator[None]:
-    xnnpack_preprocess.XNNPACKPassManager = _needed_passes
-    try:
-        yield
-    finally:
-        xnnpack_preprocess.XNNPACKPassManager = XNNPACKPassManager

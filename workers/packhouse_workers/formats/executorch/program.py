@@ -11,10 +11,12 @@ from packhouse_shared.operators import write_pte_operator_list
 from packhouse_workers.formats.executorch import attention
 from packhouse_workers.formats.executorch.decoding import suit_xnnpack
 from packhouse_workers.formats.executorch.lowering import to_edge
+from packhouse_workers.formats.executorch.shortcuts import shortcuts
 from packhouse_workers.ir.converted import Converted
 from packhouse_workers.ir.graph import Graph
 
 
+@shortcuts()
 def lower(
     prepared: list[tuple[Graph, Method]], backend: str, metadata: dict[str, str], **constants: Any
 ) -> Any:
