@@ -62,7 +62,7 @@ def attempt(config: BuildConfig, folder: CaptureFolder, second: bool) -> tuple[b
         measured = Measured(**verify(str(path), target.format, str(folder.path), calibrated=True))
         size, found = size_of(path), measured.verification
     passed = all(
-        gate.passed for gate in apply_gates(measured, size, config.gates, folder.read_index().is_classifier)
+        gate.passed for gate in apply_gates(measured, size, config.gates, bool(folder.read_index().labels))
     )
     cosine = min(output.cosine or 0 for output in found.outputs)
     top = [f"{found.outputs[0].top_agreement(k):.3f}" for k in (1, 5)]

@@ -6,7 +6,9 @@ from pydantic import BaseModel
 
 from packhouse_shared.details import Details
 from packhouse_shared.errors import Cause, PackhouseError
+from packhouse_shared.figures import FIGURES
 from packhouse_shared.interface import Method
+from packhouse_shared.task_file import TokenizerRecord
 
 Level = Literal["emulated", "host", "device"]
 Processor = Literal["cpu", "gpu", "neural_engine"]
@@ -37,6 +39,7 @@ class CaptureRecord(BaseModel):
     source: SourceRecord
     methods: list[CapturedMethod]
     tools: dict[str, str]
+    tokenizer: TokenizerRecord | None = None
     warnings: list[str] = []
 
 
@@ -79,13 +82,56 @@ class OutputComparison(BaseModel):
         return self.topk_agreement[k - 1] if self.topk_agreement else None
 
 
+# `stock` inputs are real ones that packhouse brings.
+Inputs = Literal["real", "stock", "generated"]
+
+
+class ShownAnswer(BaseModel):
+    lines: list[str]
+    # x0, y0, x1, y1 in shares of the picture, one for each line.
+    boxes: list[list[float]] = []
+
+
+class ShownSample(BaseModel):
+    text: str | None = None
+    # A small JPEG, in base64.
+    picture: str | None = None
+    source: ShownAnswer
+    package: ShownAnswer
+
+
+class TaskVerification(BaseModel):
+    """The package's answers to raw inputs, against those of the source's own pipeline."""
+
+    name: str
+    # What gave the true answers.
+    reference: str
+    inputs: Inputs
+    samples: int
+    # By their names in `FIGURES`. The first is the task's own measure; None could not be measured.
+    figures: dict[str, float | None]
+    examples: list[ShownSample] = []
+
+    def worst_with(self, other: "TaskVerification") -> "TaskVerification":
+        def worst(name: str, first: float | None, second: float | None) -> float | None:
+            return None if first is None or second is None else max(first, second, key=FIGURES[name].badness)
+
+        figures = {name: worst(name, value, other.figures.get(name)) for name, value in self.figures.items()}
+        return self.model_copy(update={"figures": figures})
+
+    @property
+    def headline(self) -> str:
+        name, value = next(iter(self.figures.items()))
+        return f"{FIGURES[name].title} not measured" if value is None else FIGURES[name].text(value)
+
+
 class Verification(BaseModel):
     """`passed` is true only if the saved bytes ran and met every gate."""
 
     passed: bool
     psnr_db: float | None
     level: Level
-    inputs: Literal["real", "generated"]
+    inputs: Inputs
     samples: int
     # Besides real samples: those that were resized from them, or generated.
     other_samples: int = 0
@@ -93,6 +139,15 @@ class Verification(BaseModel):
     calibration_samples: int = 0
     top1_agreement: float | None = None
     outputs: list[OutputComparison] = []
+    task: TaskVerification | None = None
+
+    @property
+    def headline(self) -> str | None:
+        """The one figure to show."""
+        if self.task:
+            return self.task.headline
+        return None if self.psnr_db is None else f"{self.psnr_db:.1f} dB"
+
     # The processors that a device rule keeps a Core ML package from.
     ruled_out: list[Processor] = []
 
@@ -159,6 +214,8 @@ class Manifest(BaseModel):
     config: dict[str, Any] = {}
     tools: dict[str, str] = {}
     methods: list[CapturedMethod] = []
+    # The one in each package's assets.
+    tokenizer: TokenizerRecord | None = None
 
     def to_text(self) -> str:
         return self.model_dump_json(indent=2) + "\n"

@@ -69,5 +69,5 @@ class Captured:
             **verifying.verify(str(path), format, capture, converted.calibrated, target.is_lossy)
         )
         assert not measured.error, measured.error
-        gates = apply_gates(measured, size_of(path), config.gates_for(target), self.index.is_classifier)
+        gates = apply_gates(measured, size_of(path), config.gates_for(target), bool(self.index.labels))
         return Built(path, converted, measured.verification, gates)

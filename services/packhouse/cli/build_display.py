@@ -16,7 +16,8 @@ def print_summary(manifest: Manifest, out: Path) -> None:
     for failure in manifest.failures:
         if failure.target not in built:
             rows.append([failure.target, "-", "-", "-", Text(f"failed to {failure.stage}", "red"), "-"])
-    print_table(("target", "size", "PSNR", "run by", "gates", "package"), rows, figures=("size", "PSNR"))
+    measure = "against the source" if manifest.config.get("task") else "PSNR"
+    print_table(("target", "size", measure, "run by", "gates", "package"), rows, figures=("size", measure))
     print()
 
     notes = [("warning", "yellow", warning) for warning in manifest.warnings]
@@ -41,7 +42,7 @@ def _row(package: Package) -> list[str | Text]:
     return [
         package.target,
         size_text(package.size_bytes),
-        "-" if verification.psnr_db is None else f"{verification.psnr_db:.1f} dB",
+        verification.headline or "-",
         f"{verification.level}, {verification.samples} {verification.inputs} samples",
         Text("passed", "green") if verification.passed else Text("missed " + ", ".join(missed), "red"),
         package.path,

@@ -27,6 +27,10 @@ gates:
   min_psnr_db: 30
   # max_size: 100 MB
 """
+_TASK_FOOTER = """\
+# samples: samples    # a file of texts, or a folder of pictures or sounds, like those that your app will see
+# gates: {max_size: 100 MB}
+"""
 
 
 def init(
@@ -38,11 +42,12 @@ def init(
         list[str] | None,
         typer.Option("--input", help="An input that the source doesn't imply: x=1x3x224x224:float32."),
     ] = None,
+    task: Annotated[
+        str | None, typer.Option(help="What the model is for, or `none`. By default what its class implies.")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the config if it exists.")] = False,
 ) -> None:
     """Write a working config for a model, and beside it a schema for editors."""
-    import yaml
-
     from packhouse_shared.config import BuildConfig, LoadedConfig
     from packhouse_shared.config.load import check_files
     from packhouse_shared.config.schema import validate
@@ -55,6 +60,8 @@ def init(
     root = out.absolute().parent
     require_folder(root)
     head = {"name": _name(source), "version": "1", "source": _source(source, root)}
+    is_plain = (task or "").strip().lower() == "none"
+    head |= {"task": task} if task and not is_plain else {}
     formats = ["coreml"] if source.rstrip("/").endswith(".mlpackage") else ["coreml", "executorch"]
     document = Document("init", head | {"targets": formats, "inputs": dict(map(_input, inputs or ()))})
     loaded = LoadedConfig(validate(document, BuildConfig), root, document)
@@ -62,16 +69,26 @@ def init(
     extras.require("worker", "init")
     root.mkdir(parents=True, exist_ok=True)
 
-    def dump(data: Any, flow: bool | None) -> str:
-        return yaml.safe_dump(data, sort_keys=False, default_flow_style=flow, allow_unicode=True)
-
-    out.write_text(
-        _HEADER + dump(head, False) + dump(_settled(loaded), None) + _targets(formats) + _FOOTER,
-        encoding="utf-8",
-    )
+    found, settled = _settled(loaded, finds_task=not is_plain)
+    head |= {"task": found} if found else {}
+    footer = _TASK_FOOTER if found else _FOOTER
+    out.write_text(_HEADER + _dump(head | settled) + _targets(formats) + footer, "utf-8")
     (root / _SCHEMA_FILE).write_text(schema_text("config"), encoding="utf-8")
     print(out)
     say(f"next: packhouse build {shlex.quote(str(out))} --out dist")
+
+
+def _dump(data: dict[str, Any]) -> str:
+    """With each list on one line."""
+    import yaml
+
+    class Dumper(yaml.SafeDumper):
+        pass
+
+    Dumper.add_representer(
+        list, lambda self, items: self.represent_sequence("tag:yaml.org,2002:seq", items, True)
+    )
+    return yaml.dump(data, Dumper=Dumper, sort_keys=False, allow_unicode=True)
 
 
 def _targets(formats: list[str]) -> str:
@@ -115,20 +132,19 @@ def _input(text: str) -> tuple[str, dict[str, Any]]:
     return match[1], {"shape": re.split("[x,]", match[2]), "dtype": match[3]}
 
 
-def _settled(loaded: "LoadedConfig") -> dict[str, Any]:
+def _settled(loaded: "LoadedConfig", finds_task: bool) -> tuple[str | None, dict[str, Any]]:
     from packhouse import local
     from packhouse.cli.progress import Progress
     from packhouse_workers.pipeline import Context
-    from packhouse_workers.pipeline.capturing import find_inputs
+    from packhouse_workers.pipeline.capturing import outline
 
     with local.children() as children, Progress() as progress:
         try:
-            found = find_inputs(loaded.config, loaded.root, Context(children, progress.show))
+            found = outline(loaded.config, loaded.root, Context(children, progress.show), finds_task)
         except InputError as error:
             hint = ", as in --input name=1x3x224x224:float32" * error.message.endswith("shape and dtype")
             raise InputError(error.message + hint, error.causes) from None
-    methods = {
-        method: {"inputs": {name: each.model_dump(exclude_none=True) for name, each in inputs.items()}}
-        for method, inputs in found.items()
-    }
-    return methods["forward"] if list(methods) == ["forward"] else {"methods": methods}
+    methods = {method: {"inputs": inputs} for method, inputs in found["inputs"].items()}
+    if not methods:
+        return found["task"], {}
+    return found["task"], methods["forward"] if list(methods) == ["forward"] else {"methods": methods}

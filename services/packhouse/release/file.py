@@ -7,11 +7,10 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from packhouse_shared.config import LoadedConfig, load_config
-from packhouse_shared.config.build import FilePath
 from packhouse_shared.config.editors import also
 from packhouse_shared.config.files import locate
 from packhouse_shared.config.load import placed
-from packhouse_shared.config.schema import OneOrMore, problem, validate
+from packhouse_shared.config.schema import FilePath, OneOrMore, problem, validate
 from packhouse_shared.documents import Document, load_document, suggestion
 from packhouse_shared.errors import InputError
 from packhouse_shared.operators.app import read_linked

@@ -9,16 +9,11 @@ from packhouse_shared.config.benchmarks import MAX_BENCHMARKS, AnyBenchmark, che
 from packhouse_shared.config.editors import Typed, either, only, text, typed_as
 from packhouse_shared.config.gates import Gates
 from packhouse_shared.config.inputs import MethodConfig
-from packhouse_shared.config.schema import Name, OneOrMore, Section, problem
+from packhouse_shared.config.schema import FilePath, Name, OneOrMore, Section, problem
 from packhouse_shared.config.targets import AnyTarget, ExecuTorchTarget, Target, name_targets
+from packhouse_shared.config.tasks import TypedTask
 
 MAX_TARGETS = 32
-
-# Windows editors write backslashes.
-FilePath = Annotated[
-    str, BeforeValidator(lambda path: path.replace("\\", "/") if isinstance(path, str) else path)
-]
-
 
 _KINDS = ("huggingface", "file", "python")
 _FUNCTION = r".+\.py *: *[^ .:/]+"
@@ -97,6 +92,9 @@ class BuildConfig(MethodConfig):
     name: Name = Field(description="The model's name, which also names its packages.")
     version: Name = Field("1", description="The text as typed: 1.10 stays 1.10.")
     source: Source
+    task: TypedTask | None = Field(
+        None, description="What the model is for. Without it, a package gives the model's plain tensors."
+    )
     methods: Annotated[dict[str, MethodConfig], BeforeValidator(_method_table), Typed(_or_names)] = Field(
         {}, description="Names of methods, or for each its own inputs, outputs and samples."
     )
@@ -118,7 +116,9 @@ class BuildConfig(MethodConfig):
         for index, target in enumerate(self.targets):
             if isinstance(target, ExecuTorchTarget) and target.min_os and target.backend != "coreml":
                 raise problem("applies only with `backend: coreml`", "targets", index, "min_os")
-        for name in self.methods:
+        for name, method in self.methods.items():
+            if self.task and method.samples:
+                raise problem("a task takes the top-level `samples`", "methods", name, "samples")
             if not (name.isidentifier() and name.isascii()):
                 raise problem("a method's name is a Python identifier", "methods", name)
         return self

@@ -55,6 +55,8 @@ def named_paths(config: BuildConfig, is_folder: Callable[[str], bool]) -> Iterat
     for name, method in config.methods.items():
         if method.samples_path:
             yield ("methods", name, "samples"), method.samples_path
+    if config.task and config.task.tokenizer:
+        yield ("task", "tokenizer"), config.task.tokenizer
     if isinstance(config.labels, str):
         yield ("labels",), config.labels
 

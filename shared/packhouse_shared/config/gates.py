@@ -63,6 +63,14 @@ class OutputGates(Section):
 
 
 class Gates(OutputGates):
+    min_label_agreement: Portion | None = Field(None, description="A classifier gives the source's label.")
+    max_score_error: Portion | None = Field(None, description="How far a task's scores are off, on average.")
+    min_span_agreement: Portion | None = Field(None, description="Of the entities that either finds.")
+    min_box_agreement: Portion | None = Field(None, description="Of the boxes that either finds.")
+    min_neighbour_agreement: Portion | None = Field(
+        None, description="A text has the same nearest text as by the source's embeddings."
+    )
+    max_length_error: Portion | None = Field(None, description="Of an embedding, against the source's.")
     max_size: Size | None = Field(None, description="Of each package, such as 70 MB.")
     outputs: dict[str, OutputGates] = Field(
         {}, description="By an output's name, or by `method.output`. These win over the other limits."

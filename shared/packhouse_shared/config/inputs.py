@@ -59,26 +59,46 @@ TypedDType = Annotated[
     ),
 ]
 Color = Literal["rgb", "bgr", "grayscale"]
+_PerChannel = Annotated[OneOrMore[float], Field(min_length=1)]
 
 
 class Image(Section):
-    """The package takes pixels from 0 to 255 and gives the model `scale * pixel + bias`, per channel."""
+    """The package takes pixels from 0 to 255, and gives the model `(scale * pixel + bias - mean) / std`."""
 
-    scale: OneOrMore[float] = Field([1.0], min_length=1)
-    bias: OneOrMore[float] = Field([0.0], min_length=1)
+    scale: _PerChannel | None = Field(None, description="1, or 1/255 beside `mean` or `std`.")
+    bias: _PerChannel = [0.0]
+    mean: _PerChannel | None = None
+    std: _PerChannel | None = None
     color: Annotated[Color, spelled(Color, gray="grayscale")] = "rgb"
 
     @property
     def channels(self) -> int:
         return 1 if self.color == "grayscale" else 3
 
+    @property
+    def gain(self) -> list[float]:
+        """The model gets `gain * pixel + offset`, in each channel."""
+        scale = self.scale or [1 / 255 if self.mean or self.std else 1]
+        return [a / b for a, b in zip(self._each(scale), self._each(self.std or [1]), strict=True)]
+
+    @property
+    def offset(self) -> list[float]:
+        columns = map(self._each, (self.bias, self.mean or [0], self.std or [1]))
+        return [(bias - mean) / std for bias, mean, std in zip(*columns, strict=True)]
+
+    def _each(self, values: list[float]) -> list[float]:
+        return values * (self.channels // len(values))
+
     @model_validator(mode="after")
     def _one_value_a_channel(self) -> Self:
-        for key in ("scale", "bias"):
-            if len(getattr(self, key)) not in (1, self.channels):
+        for key in ("scale", "bias", "mean", "std"):
+            if len(getattr(self, key) or [0]) not in (1, self.channels):
                 raise problem(f"give one value, or one for each of the {self.channels} channels", key)
-        if 0 in self.scale:
-            raise problem("a scale of 0 would erase the image", "scale")
+        for key in ("scale", "std"):
+            if 0 in (getattr(self, key) or ()):
+                raise problem(f"a {key} of 0 would erase the image", key)
+        if not self.scale and max(self.mean or [0]) > 1:
+            raise problem("is for values from 0 to 1; for pixels from 0 to 255, add `scale: 1`", "mean")
         return self
 
 
@@ -104,7 +124,7 @@ class Input(Section):
 
 class MethodConfig(Section):
     inputs: dict[str, Input] = Field({}, description="By name, where the source doesn't imply them.")
-    outputs: OneOrMore[str] = Field([], description="Names for the leaves of the result, in order.")
+    outputs: OneOrMore[str] = Field([], description="Those to keep, or a new name for each in order.")
     samples: str | None = Field(
         None,
         description="A file or folder of real inputs, or `generated` to accept noise.",

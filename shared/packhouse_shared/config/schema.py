@@ -121,6 +121,11 @@ Size = Annotated[
 _TYPED_NAME = text(_NAME.replace(r"\w", r"(\w|[^ -~])"), f"Use {_NAME_ADVICE}")
 Name = Annotated[str, BeforeValidator(_safe_name), Typed(lambda usual: _TYPED_NAME | usual)]
 
+# Windows editors write backslashes.
+FilePath = Annotated[
+    str, BeforeValidator(lambda path: path.replace("\\", "/") if isinstance(path, str) else path)
+]
+
 Schema = TypeVar("Schema", bound=Section)
 
 

@@ -6,9 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from packhouse_shared.config.build import FilePath
 from packhouse_shared.config.load import placed
-from packhouse_shared.config.schema import Name, OneOrMore, Section, problem, spelled, validate
+from packhouse_shared.config.schema import FilePath, Name, OneOrMore, Section, problem, spelled, validate
 from packhouse_shared.documents import Document, canonical_key, load_document
 from packhouse_shared.errors import InputError
 from packhouse_shared.operators.app import read_linked

@@ -82,7 +82,7 @@ def work_of_build(
     reference = {
         f"{REFERENCE_FOLDER}/{row.path}": row.sha256
         for row in stored
-        if row.job == blobs.CAPTURE and row.path.startswith(("index.json", "samples/"))
+        if row.job == blobs.CAPTURE and row.path.startswith(("index.json", "samples/", "assets/"))
     }
     works = package_work(manifest, options)
     for work in works:

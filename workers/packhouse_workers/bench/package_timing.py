@@ -22,7 +22,6 @@ from packhouse_shared.bench.results import DeviceCheck, OperatorTime, PackageRes
 from packhouse_shared.config.samples import match_arrays
 from packhouse_shared.errors import InputError, RefusedError
 from packhouse_shared.interface import Dimension, Method, Port, Range
-from packhouse_shared.manifest import Verification
 from packhouse_workers.bench import coreml_device
 from packhouse_workers.bench.devices import WallClock, describe
 from packhouse_workers.bench.sampler import Effort, Sampler
@@ -30,9 +29,9 @@ from packhouse_workers.formats import load_runtime
 from packhouse_workers.ir.folder import CaptureFolder
 from packhouse_workers.ir.saved import read_sample
 from packhouse_workers.ir.tensors import Tensors, cast_losslessly, dtype_name, read_arrays, torch_dtype
+from packhouse_workers.stages.verify import Check
 from packhouse_workers.verify.gates import Measured, apply_gates
-from packhouse_workers.verify.measure import measure
-from packhouse_workers.verify.runtime import Runtime, find_method, to_feature
+from packhouse_workers.verify.runtime import Runtime, to_feature
 
 _EFFORT = Effort(warm_up_seconds=0.05, enough_samples=20, fewest_samples=5, most_seconds=2.0)
 _PRECISION = 0.02
@@ -195,20 +194,11 @@ def _profile(runtime: Runtime, method: Method, features: Tensors) -> list[Operat
 
 def _check(work: PackageWork, runtime: Runtime, folder: CaptureFolder) -> DeviceCheck:
     """By the same samples and gates as the build's own verification."""
-    index = folder.read_index()
-    found = Verification(passed=False, psnr_db=None, level="device", inputs="generated", samples=0)
+    check = Check(folder, work.calibrated, lossy=False)
     runtime.reset()
-    for source in index.methods:
-        numbered = enumerate(index.samples[source.name])
-        used = [(number, info) for number, info in numbered if not (work.calibrated and info.calibration)]
-        samples = (read_sample(folder, source, number, info) for number, info in used)
-        measurement = measure(runtime, find_method(runtime, source.name), samples)
-        found.samples += len(used)
-        found.outputs += measurement.outputs
-        found.inputs = "real" if any(info.real for _, info in used) else found.inputs
-        if source is index.methods[0]:
-            found.top1_agreement = measurement.top1_agreement()
-    gates = apply_gates(Measured(verification=found), 0, work.gates, index.is_classifier)
+    check.run(runtime)
+    found = check.measured.verification
+    gates = apply_gates(Measured(verification=found), 0, work.gates, bool(check.index.labels))
     problems = [gate.message for gate in gates if not gate.passed]
     worst = min((output.psnr_db for output in found.outputs if output.psnr_db is not None), default=None)
-    return DeviceCheck(not problems, worst, found.samples, problems)
+    return DeviceCheck(not problems, worst, found.samples + found.other_samples, problems)

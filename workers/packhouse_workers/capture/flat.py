@@ -25,9 +25,16 @@ class FlatMethod(torch.nn.Module):
     def output_names(self) -> list[str]:
         """Known once the method has run."""
         wanted = self._method.output_names
-        if wanted and len(wanted) != len(self._names):
-            raise InputError(f"outputs: the model gives {len(self._names)} outputs: {', '.join(self._names)}")
+        if wanted and len(wanted) != len(self._names) and not self._chooses():
+            raise InputError(
+                f"outputs: the model gives {len(self._names)} outputs: {', '.join(self._names)}; "
+                "choose among these, or give a new name for each"
+            )
         return wanted or self._names
+
+    def _chooses(self) -> bool:
+        wanted = self._method.output_names
+        return bool(wanted) and set(wanted) <= set(self._names)
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         arguments = {
@@ -41,11 +48,13 @@ class FlatMethod(torch.nn.Module):
             raise RefusedError(f"{self._method.source.name} returns no tensor")
         if not self._names:
             self._names.extend(distinct_names(_name(path) for path, _ in leaves))
+        if self._chooses():
+            leaves = [leaves[self._names.index(name)] for name in self._method.output_names]
         return tuple(leaf for _, leaf in leaves)
 
 
 def _scaled(pixels: torch.Tensor, image: Image) -> torch.Tensor:
-    return pixels * torch.tensor(image.scale).view(1, -1, 1, 1) + torch.tensor(image.bias).view(1, -1, 1, 1)
+    return pixels * torch.tensor(image.gain).view(1, -1, 1, 1) + torch.tensor(image.offset).view(1, -1, 1, 1)
 
 
 def _name(path: list[str]) -> str:

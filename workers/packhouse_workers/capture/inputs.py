@@ -41,6 +41,8 @@ class SettledMethod:
     # For each real sample, where any is labelled.
     labels: list[Labels] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # The numbers of the real samples that the sampler keeps for calibration.
+    learnt: set[int] = field(default_factory=set)
     # The config says `samples: generated`.
     accepts_noise: bool = False
 
@@ -127,7 +129,7 @@ def _add_preprocessed(method: SettledMethod, path: Path, model: SourceModel, cla
     batches = in_batches(list_items(path), method.inputs)
     specs = {spec.name: spec for spec in method.inputs}
     method.real_samples = [
-        {name: _checked_values(specs[name], tensor) for name, tensor in sample.items()}
+        {name: checked_values(specs[name], tensor) for name, tensor in sample.items()}
         for sample in preprocess(batches, model, method.inputs)
     ]
     method.labels = labels_of_items(batches, classes, method.warnings)
@@ -247,7 +249,7 @@ def _divide(
             assert spec.shape is not None and spec.dtype
             layout, _ = divide(name, tuple(array.shape), spec.shape)
             key = samples_key
-            array = _checked_values(spec, cast_losslessly(name, array, spec.dtype))
+            array = checked_values(spec, cast_losslessly(name, array, spec.dtype))
             if layout == "batched":
                 parts[name] = list(array.split(batch_size(spec.shape[0])))
             else:
@@ -258,7 +260,7 @@ def _divide(
     return [{name: each[index] for name, each in parts.items()} for index in range(count)]
 
 
-def _checked_values(spec: InputSpec, array: torch.Tensor) -> torch.Tensor:
+def checked_values(spec: InputSpec, array: torch.Tensor) -> torch.Tensor:
     if array.isnan().any():
         raise InputError(f"the samples of {spec.name!r} hold NaN")
     if (

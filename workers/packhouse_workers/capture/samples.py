@@ -107,11 +107,11 @@ class Sampler:
         learnt = 0 if stateful else min(len(real) // 2, _MOST_CALIBRATION_SAMPLES)
         # Drawn at random, as samples often come sorted by class. The first is the example.
         order = [0, *random.Random(self._seed).sample(range(1, len(real)), len(real) - 1)] if real else []
-        held_out = sorted(order[learnt:])
+        self._method.learnt, held_out = set(order[:learnt]), sorted(order[learnt:])
         for index, sample in enumerate(real):
             info = SampleInfo(
                 real=True,
-                calibration=index in order[:learnt],
+                calibration=index in self._method.learnt,
                 labels=self._method.labels[index],
                 made_up=self._made_up,
             )

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from packhouse_shared.errors import Cause
 from packhouse_shared.manifest import CapturedMethod
+from packhouse_shared.task_file import TokenizerRecord
 
 
 class SampleInfo(BaseModel):
@@ -28,8 +29,11 @@ class SampleInfo(BaseModel):
 class CaptureIndex(BaseModel):
     methods: list[CapturedMethod]
     samples: dict[str, list[SampleInfo]]
-    is_classifier: bool = False
+    # The classes of the first output's last axis.
     labels: list[str] = []
+    # The real samples are packhouse's own.
+    is_stock: bool = False
+    tokenizer: TokenizerRecord | None = None
     # The colour layout of each image input, by its name.
     images: dict[str, str] = {}
     # Why a method of a TorchScript source has no exported graph.

@@ -3,8 +3,9 @@
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from packhouse_shared.config import BuildConfig, Input
+from packhouse_shared.config import BuildConfig
 from packhouse_shared.config.files import files_under, locate, named_paths
 from packhouse_shared.errors import InputError
 from packhouse_shared.hashing import hash_path
@@ -48,7 +49,11 @@ def capture(config: BuildConfig, root: Path, folder: Path, context: Context) -> 
             out.digest_file.write_text(entry.digest if entry else hash_path(out.path), encoding="utf-8")
     index = out.read_index()
     return CaptureRecord(
-        source=source.record, methods=index.methods, tools=tool_versions(), warnings=index.warnings
+        source=source.record,
+        methods=index.methods,
+        tools=tool_versions(),
+        tokenizer=index.tokenizer,
+        warnings=index.warnings,
     )
 
 
@@ -63,14 +68,12 @@ def _needed_next(config: BuildConfig) -> list[str]:
     return [CONVERT, *map(backend_module, formats), VERIFY, *map(runtime_module, formats)]
 
 
-def find_inputs(config: BuildConfig, root: Path, context: Context) -> dict[str, dict[str, Input]]:
-    """Each method's inputs, as the source and the config settle them."""
+def outline(config: BuildConfig, root: Path, context: Context, finds_task: bool) -> dict[str, Any]:
+    """The `task` and each method's `inputs`, as the source and the config settle them."""
     with context.stage("load") as stage, tempfile.TemporaryDirectory(prefix="packhouse-") as work:
         model_folder = find_source(config, root.absolute(), Path(work), stage).folder()
-        found = stage.run(_errand("list_inputs", config, root.absolute(), model_folder, Path(work)))
-    return {
-        method: {name: Input(**each) for name, each in inputs.items()} for method, inputs in found.items()
-    }
+        errand = _errand("outline", config, root.absolute(), model_folder, Path(work))
+        return dict(stage.run(replace(errand, arguments={**errand.arguments, "finds_task": finds_task})))
 
 
 def _errand(

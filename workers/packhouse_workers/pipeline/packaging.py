@@ -150,13 +150,16 @@ class _Job:
                 "format_name": kind.name,
                 "capture": str(self.capture.path),
                 "calibrated": converted.calibrated,
+                "lossy": self.target.is_lossy,
             },
             write=self.work / "verify",
-            read=[path.parent, self.capture.index_file, self.capture.samples],
+            read=[path.parent, self.capture.index_file, self.capture.samples, self.capture.assets],
             preload=[VERIFY, runtime_module(kind.name)],
         )
         self.stage = "verify"
-        key = keys.key("verify", self._capture_digest, kind.name, digest, converted.calibrated)
+        key = keys.key(
+            "verify", self._capture_digest, kind.name, digest, converted.calibrated, self.target.is_lossy
+        )
         with self.context.stage("verify", self.target.name) as stage:
             try:
                 measured = Measured.model_validate(self._cached(stage, errand, key).result)
@@ -168,11 +171,11 @@ class _Job:
                 )
                 measured = Measured(verification=nothing, error=str(crash))
             limits = self.config.gates_for(self.target)
-            gates = apply_gates(measured, size_of(path), limits, self.capture.read_index().is_classifier)
+            gates = apply_gates(measured, size_of(path), limits, bool(self.capture.read_index().labels))
             measured.verification.passed = all(gate.passed for gate in gates)
             stage.failed = not measured.verification.passed
-            if measured.verification.psnr_db is not None:
-                stage.outcome = f"{measured.verification.psnr_db:.1f} dB, {stage.outcome}".rstrip(", ")
+            if headline := measured.verification.headline:
+                stage.outcome = f"{headline}, {stage.outcome}".rstrip(", ")
         return _Attempt(path, digest, converted, measured, gates)
 
     def place(self, attempt: _Attempt, out: Path) -> TargetResult:

@@ -59,7 +59,6 @@ class SourceMethod:
 class SourceModel:
     module: torch.nn.Module
     methods: list[SourceMethod]
-    is_classifier: bool = False
     labels: list[str] = field(default_factory=list)
     assets: list[Path] = field(default_factory=list)
     # Set where the source is itself a TorchScript file.

@@ -1,17 +1,38 @@
-"""The child process that runs a package on a file of arrays."""
+"""The child process that runs a package on a text, a picture or a sound, or on a file of arrays."""
 
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from packhouse_shared.config.sample_files import Item, Kind
 from packhouse_shared.config.samples import match_arrays
 from packhouse_shared.errors import InputError
 from packhouse_shared.interface import Method
 from packhouse_shared.readers.describe import package_format
 from packhouse_workers.formats import load_runtime
 from packhouse_workers.ir.tensors import Tensors, dtype_name, read_arrays, write_arrays
+from packhouse_workers.sandbox import progress
+from packhouse_workers.tasks import load_task
+from packhouse_workers.tasks.protocol import Query
 from packhouse_workers.verify.runtime import call, find_method
+
+_FLAGS = {"text": "--text", "image": "--image", "sound": "--audio"}
+
+
+def answer(
+    package: str, assets: str, kind: Kind, content: str, chat: bool, max_tokens: int | None
+) -> dict[str, Any]:
+    task = load_task(Path(assets))
+    assert task
+    if kind != task.takes:
+        raise InputError(f"this package is for {task.file.task}, which takes {_FLAGS[task.takes]}")
+    if (chat or max_tokens) and not task.writes_text:
+        raise InputError(f"--chat and --max-tokens don't apply to {task.file.task}")
+    item = Item(kind, content, "--text") if kind == "text" else Item(kind, Path(content), Path(content).name)
+    runtime = load_runtime(Path(package), package_format(Path(package)))
+    found = task.answer(runtime, Query(item, chat, max_tokens, lambda piece: progress(piece=piece)))
+    return {"answer": found, "warnings": list(dict.fromkeys(task.warnings + runtime.warnings()))}
 
 
 def run(package: str, inputs: str, out: str, method_name: str | None, steps: bool) -> dict[str, Any]:

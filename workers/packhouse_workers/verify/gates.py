@@ -14,8 +14,9 @@ from packhouse_shared.config.gates import (
     OutputGates,
 )
 from packhouse_shared.documents import suggestion
+from packhouse_shared.figures import FIGURES, TASK_GATES
 from packhouse_shared.interface import Method
-from packhouse_shared.manifest import Contents, GateResult, OutputComparison, Verification
+from packhouse_shared.manifest import Contents, GateResult, OutputComparison, TaskVerification, Verification
 
 SIZE_GATE = "max_size"
 # How far above its gate an fp16 package should be, as other samples than these will be worse.
@@ -138,13 +139,17 @@ def _results(
             yield gate.judge(named, getattr(own, gate.name), own.top_k or k, key)
 
 
-def accuracy_gates(outputs: list[OutputComparison], gates: Gates) -> list[GateResult]:
+def accuracy_gates(
+    outputs: list[OutputComparison], gates: Gates, by_default: bool = True
+) -> list[GateResult]:
     """The gates on the outputs' values. A general limit on a kind of output that the model lacks is idle."""
     if broken := [output for output in outputs if output.problem]:
         message = "; ".join(f"the output {output.name!r} {output.problem}" for output in broken)
         return [_unmeasured(PSNR_GATE, psnr_limit(broken[0], gates), message)]
     results = (
-        each for gate in _VALUE_GATES for each in _results(gate, outputs, outputs, gates, gate.default)
+        each
+        for gate in _VALUE_GATES
+        for each in _results(gate, outputs, outputs, gates, gate.default if by_default else None)
     )
     return [each for each in results if each.output or each.value is not None]
 
@@ -159,14 +164,48 @@ def class_gates(outputs: list[OutputComparison], gates: Gates, expects_top1: boo
     ]
 
 
-def apply_gates(measured: Measured, size_bytes: int, gates: Gates, is_classifier: bool) -> list[GateResult]:
+def task_gates(task: TaskVerification, gates: Gates) -> list[GateResult]:
+    results = []
+    for name, value in task.figures.items():
+        figure = FIGURES[name]
+        limit = figure.limit(gates)
+        if figure.gate is None or limit is None:
+            continue
+        if value is None:
+            message = f"{figure.title} was not measured, as nothing was found in the samples; give `samples`"
+            results.append(_unmeasured(figure.gate, limit, message))
+            continue
+        passed = figure.badness(value) <= figure.badness(limit)
+        message = (
+            f"against {task.reference} on {task.samples} samples: {figure.text(value)}, "
+            f"and {limit:{figure.form}} is {'allowed' if figure.is_error else 'needed'}"
+        )
+        results.append(GateResult(name=figure.gate, limit=limit, value=value, passed=passed, message=message))
+    return results
+
+
+def value_gates(found: Verification, gates: Gates, has_labels: bool) -> list[GateResult]:
+    """A task's own come first, and take the place of the tensors' defaults."""
+    results = task_gates(found.task, gates) if found.task else []
+    others = gates.model_copy(update={each.name: None for each in results})
+    results += accuracy_gates(found.outputs, others, by_default=not found.task)
+    results += class_gates(found.outputs, others, has_labels and found.inputs == "real" and not found.task)
+    judged = {each.name for each in results}
+    for name in sorted(TASK_GATES - judged - set(OutputGates.model_fields)):
+        if (limit := getattr(gates, name)) is not None:
+            results.append(
+                _unmeasured(name, limit, f"{name} was not measured: it needs a `task` that has it")
+            )
+    return results
+
+
+def apply_gates(measured: Measured, size_bytes: int, gates: Gates, has_labels: bool) -> list[GateResult]:
     outputs = measured.verification.outputs
-    if measured.error or not outputs:
+    if measured.error or not (outputs or measured.verification.task):
         limit = DEFAULT_MIN_PSNR_DB if gates.min_psnr_db is None else gates.min_psnr_db
         results = [_unmeasured(PSNR_GATE, limit, f"not verified: {measured.error or 'no sample was run'}")]
     else:
-        results = accuracy_gates(outputs, gates)
-        results += class_gates(outputs, gates, is_classifier and measured.verification.inputs == "real")
+        results = value_gates(measured.verification, gates, has_labels)
         for key in gates.outputs:
             if not any(key in _spellings(output) for output in outputs):
                 hint = suggestion(key, dict.fromkeys(output.name for output in outputs))

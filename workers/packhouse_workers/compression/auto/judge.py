@@ -58,7 +58,9 @@ def judge(
             spare = min(spare, worst_db(comparison, others) - psnr_limit(output, gates))
 
     is_real = any(info.real for infos in index.samples.values() for info in infos)
-    results = accuracy_gates(outputs, gates) + class_gates(outputs, gates, index.is_classifier and is_real)
+    results = accuracy_gates(outputs, gates) + class_gates(
+        outputs, gates, bool(index.labels) and is_real and not index.is_stock
+    )
     return Verdict(
         outputs, spare, all(_has_room(each, outputs) for each in results if each.name != PSNR_GATE)
     )

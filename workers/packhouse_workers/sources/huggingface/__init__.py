@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,14 @@ import transformers.modeling_utils  # Imported by the first load anyway; here a 
 
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.errors import Cause, InputError, RefusedError
+from packhouse_workers.ir.tensors import Tensors
+from packhouse_workers.sources.embedding import EMBEDDING, Embedding, is_sentence_model
+from packhouse_workers.sources.hub import SETTINGS_SUFFIXES
 from packhouse_workers.sources.huggingface.cached_decoder import cached_decoder
 from packhouse_workers.sources.huggingface.inputs import infer_inputs, run_for_tensors
 from packhouse_workers.sources.huggingface.seq2seq import encoder_and_decoder
 from packhouse_workers.sources.model import SourceMethod, SourceModel
 
-_ASSET_SUFFIXES = (".json", ".txt", ".model", ".jinja")
 _PAIR_TASKS = ("SequenceClassification", "QuestionAnswering", "NextSentencePrediction")
 
 
@@ -29,23 +32,27 @@ def load_folder(config: BuildConfig, folder: Path) -> SourceModel:
         source = SourceModel(model, encoder_and_decoder(model, preprocessor))
     else:
         inputs, optional = infer_inputs(model, preprocessor)
-        method = SourceMethod("forward", lambda tensors: run_for_tensors(model, tensors), inputs, optional)
-        source = SourceModel(model, [method])
-    if type(model).__name__.endswith("Classification"):
-        source.is_classifier = True
+        run = partial(run_for_tensors, model)
+        if is_sentence_model(folder) and inputs[0].role == "tokens":
+            run = partial(_with_embedding, model, Embedding.read(folder))
+        source = SourceModel(model, [SourceMethod("forward", run, inputs, optional)])
+    if type(model).__name__.endswith(("Classification", "ForObjectDetection")):
         source.labels = [str(label) for _, label in sorted(model.config.id2label.items())]
-    files = sorted(file for file in folder.iterdir() if file.suffix in _ASSET_SUFFIXES)
+    files = sorted(file for file in folder.iterdir() if file.suffix in SETTINGS_SUFFIXES)
     source.assets = [file for file in files if not file.name.endswith(".index.json")]
     source.warnings, source.folder = warnings, folder
-    if _takes_pairs(model) and "token_type_ids" not in config.inputs:
+    if _takes_pairs(model) and "token_type_ids" not in config.inputs and not config.task:
         source.warnings.append(
             "for pairs of texts, `inputs` needs `token_type_ids: {}`; without it, both count as the first"
         )
-    if (folder / "modules.json").exists():
-        source.warnings.append(
-            "the package gives the transformer's outputs; sentence-transformers' pooling is left to the app"
-        )
     return source
+
+
+def _with_embedding(model: Any, embedding: Embedding, tensors: Tensors) -> Tensors:
+    """Without the pooler's output, which such a model was never trained to give."""
+    states = run_for_tensors(model, tensors)["last_hidden_state"]
+    mask = tensors.get("attention_mask", torch.ones_like(tensors["input_ids"]))
+    return {"last_hidden_state": states, EMBEDDING: embedding(states, mask)}
 
 
 def _takes_pairs(model: Any) -> bool:

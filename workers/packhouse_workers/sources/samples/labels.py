@@ -3,16 +3,34 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from pathlib import Path
 
+from packhouse_shared.config import BuildConfig
+from packhouse_shared.config.files import locate
+from packhouse_shared.config.load import read_labels
 from packhouse_shared.config.sample_files import Item
 from packhouse_shared.documents import suggestion
-from packhouse_shared.errors import InputError
+from packhouse_shared.errors import Cause, InputError, RefusedError
 from packhouse_workers.ir.tensors import Tensors, is_integral
+from packhouse_workers.sources.model import SourceModel
 
 # For one sample: the class of each row, by output. FIRST_OUTPUT stands for a name not yet known.
 Labels = dict[str, list[int]]
 FIRST_OUTPUT = ""
 _UNLABELLED = -1
+
+
+def model_labels(model: SourceModel, config: BuildConfig, root: Path) -> list[str]:
+    """The config may rename the checkpoint's classes, but not move them."""
+    given, own = config.labels, model.labels
+    labels = read_labels(locate(root, given)) if isinstance(given, str) else given or own
+    places = {name.casefold(): index for index, name in enumerate(own)}
+    for index, (label, name) in enumerate(zip(labels, own, strict=False)):
+        if label.casefold() in places and label.casefold() != name.casefold():
+            finding = f"class {index} is {name!r}, and {label!r} is class {places[label.casefold()]}"
+            hint = "keep the checkpoint's order, or leave `labels` out"
+            raise RefusedError("`labels` contradicts the checkpoint", [Cause(finding, hint=hint)])
+    return labels
 
 
 def take_label_arrays(arrays: Tensors, inputs: Sequence[str]) -> Tensors:

@@ -5,16 +5,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import ImageOps
 
 from packhouse_shared.config.inputs import largest
 from packhouse_shared.config.sample_files import Item, Kind
 from packhouse_shared.errors import InputError
+from packhouse_shared.task_file import ImageSettings
 from packhouse_workers.ir.tensors import Tensors
 from packhouse_workers.sources.model import InputSpec, SourceModel
+from packhouse_workers.sources.samples.image_processors import find_processor
 from packhouse_workers.sources.samples.media import read_image, read_sound
+from packhouse_workers.sources.samples.resizing import prepared_pixels
 
 Preprocessor = Callable[[Item], Tensors]
 _OWN = "give the module a `preprocess` method, or give the samples as .npz"
@@ -24,7 +25,7 @@ def choose_preprocessor(kind: Kind, model: SourceModel, specs: Sequence[InputSpe
     # The package then does the scaling, and an app only the resizing.
     pixels = next((spec for spec in specs if spec.image), None)
     if kind == "image" and pixels:
-        return partial(_pixels, pixels)
+        return partial(_pixels, _resizing(model, pixels))
     if model.folder:
         return {"text": _tokenizer, "image": _image_processor, "sound": _feature_extractor}[kind](
             model.folder, specs
@@ -39,13 +40,18 @@ def choose_preprocessor(kind: Kind, model: SourceModel, specs: Sequence[InputSpe
     raise InputError(f"the model has no preprocessor for {kind}s; {other}{_OWN}")
 
 
-def _pixels(spec: InputSpec, item: Item) -> Tensors:
+def _resizing(model: SourceModel, spec: InputSpec) -> ImageSettings:
     assert spec.image and spec.shape
     height, width = map(largest, spec.shape[2:])
-    image = ImageOps.fit(read_image(item), (width, height))
-    image = image.convert("L") if spec.image.color == "grayscale" else image
-    pixels = torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
-    return {spec.name: pixels.flip(0) if spec.image.color == "bgr" else pixels}
+    settings = ImageSettings(input=spec.name, width=width, height=height, color=spec.image.color)
+    processor = find_processor(model)
+    if processor:
+        return processor.fitted(settings)
+    return settings.model_copy(update={"shortest_side": max(width, height)})
+
+
+def _pixels(settings: ImageSettings, item: Item) -> Tensors:
+    return {settings.input: torch.from_numpy(prepared_pixels(read_image(item), settings)).permute(2, 0, 1)}
 
 
 def _own(preprocess: Callable[..., Any], specs: Sequence[InputSpec], item: Item) -> Tensors:
