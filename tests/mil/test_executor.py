@@ -108,6 +108,27 @@ def test_state_lasts_between_runs_that_share_it(tmp_path):
     assert executor.run(x)["y"].item() == 2
 
 
+@pytest.mark.parametrize(
+    ("shown", "expected", "in_place"), [("after", [5, 0], True), ("view", [0, 0], False)]
+)
+def test_a_cache_is_updated_in_place_unless_its_old_value_is_needed(tmp_path, shown, expected, in_place):
+    bounds = "begin = tensor<int32, [1]>([0]), end = tensor<int32, [1]>([1])"
+    body = f"""
+        tensor<fp16, [2]> before = read_state(input = cache);
+        tensor<fp16, [2]> view = reshape(x = before, shape = tensor<int32, [1]>([2]));
+        tensor<fp16, [2]> updated = slice_update(x = before, update = x, {bounds});
+        write_state(data = updated, input = cache);
+        tensor<fp16, [2]> after = read_state(input = cache);
+    """
+    executor = Executor(model(tmp_path, "state<tensor<fp16, [2]>> cache, tensor<fp16, [1]> x", body, shown))
+    state = executor.new_state()
+    first = state["cache"]
+    result = executor.run({"x": torch.tensor([5.0001])}, state=state)[shown]
+    assert (state["cache"].tolist(), state["cache"] is first) == ([5, 0], in_place)
+    executor.run({"x": torch.tensor([7.0])}, state=state)
+    assert result.tolist() == expected
+
+
 def test_a_branch_inside_a_loop_sees_outer_values(tmp_path):
     body = """
         tensor<fp32, [1]> twice = add(x = x, y = x);

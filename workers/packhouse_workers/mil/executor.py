@@ -1,6 +1,7 @@
 """Runs a function's operations in order."""
 
 from collections.abc import Callable, Collection, Mapping
+from itertools import islice
 from typing import Any
 
 import torch
@@ -27,7 +28,16 @@ State = dict[str, Tensor]
 # Called after each operation but constants, with its arguments by parameter and its results by name.
 Observer = Callable[[Operation, dict[str, Any], dict[str, Any]], None]
 
-_REARRANGING = {"expand_dims", "reshape", "slice_by_index", "slice_by_size", "split", "squeeze", "transpose"}
+_REARRANGING = {
+    "expand_dims",
+    "reshape",
+    "slice_by_index",
+    "slice_by_size",
+    "slice_update",
+    "split",
+    "squeeze",
+    "transpose",
+}
 
 
 class Executor:
@@ -118,12 +128,33 @@ class _Run:
         self._values.update(zip(block.inputs, arguments, strict=True))
         for operation, finished in zip(block.operations, self._last_uses[block], strict=True):
             if not operation.is_constant:
-                self._step(operation)
+                self._step(
+                    operation, operation.type == "slice_update" and self._may_overwrite(operation, block)
+                )
             for variable in finished:
                 self._values.pop(variable, None)
         return [self._value(variable, self._precision.rounds_outputs) for variable in block.outputs]
 
-    def _step(self, operation: Operation) -> None:
+    def _may_overwrite(self, update: Operation, block: Block) -> bool:
+        """Whether it updates a state that it is written back to at once, and that nothing else holds."""
+        at, source = block.operations.index(update), update.inputs["x"][0]
+        write = next((each for each in islice(block.operations, at + 1, None) if not each.is_constant), None)
+        if not write or write.type != "write_state" or write.inputs["data"] != list(update.outputs):
+            return False
+        cell = self._values.get(write.inputs["input"][0])
+        if not isinstance(cell, Cell) or source not in self._last_uses[block][at]:
+            return False
+        held = cell.state[cell.name]
+        storage = held.untyped_storage().data_ptr()
+        holders = [
+            variable
+            for variable, value in self._values.items()
+            for each in (value if isinstance(value, list | tuple) else [value])
+            if isinstance(each, Tensor) and each.untyped_storage().data_ptr() == storage
+        ]
+        return holders == [source] and self._values[source] is held and source not in update.inputs["update"]
+
+    def _step(self, operation: Operation, overwrites: bool) -> None:
         operator, rounded = OPERATORS[operation.type], self._precision.rounds(operation)
         with blamed_on(operation):
             arguments = operator.arguments(
@@ -132,7 +163,7 @@ class _Run:
                     for name, values in operation.inputs.items()
                 }
             )
-            results = operator.apply(arguments, Call(operation, self._opset, self.block))
+            results = operator.apply(arguments, Call(operation, self._opset, self.block, overwrites))
             check_results(operation, results)
             for variable, value in zip(operation.outputs, results, strict=False):
                 stored = rounded and _is_rearranged(operation, variable)
@@ -152,6 +183,8 @@ class _Run:
 
 def _is_rearranged(operation: Operation, result: Variable) -> bool:
     """Then the result needs no rounding, and can stay a view of the operand."""
+    if operation.type == "read_state":
+        return isinstance(result.type, TensorType) and result.type.dtype == "fp16"
     if operation.type not in _REARRANGING:
         return False
     given, declared = operation.inputs["x"][0].type, result.type

@@ -20,6 +20,8 @@ class Call:
     operation: Operation
     opset: int
     run_block: Callable[[Block, list[Any]], list[Any]]
+    # Nothing else needs `x`, so a large cache can be updated where it is.
+    may_overwrite: bool = False
 
     def declared_shape(self) -> tuple[int | None, ...] | None:
         type_ = self.operation.outputs[0].type

@@ -50,6 +50,7 @@ def slice_by_index(
 
 @operator
 def slice_update(
+    call: Call,
     x: Tensor,
     update: Tensor,
     begin: list[int],
@@ -60,7 +61,7 @@ def slice_update(
     squeeze_mask: list[bool] | None = None,
 ) -> Tensor:
     flipped, index = _slices(x, begin, end, stride, begin_mask, end_mask, squeeze_mask)
-    result = x.flip(flipped) if flipped else x.clone()
+    result = x.flip(flipped) if flipped else x if call.may_overwrite else x.clone()
     if result[index].shape != update.shape:
         raise ValueError(
             f"the slice has the shape {list(result[index].shape)}, the update {list(update.shape)}"

@@ -22,6 +22,7 @@ def read_state(input: Cell) -> Tensor:
 def write_state(input: Cell, data: Tensor) -> tuple[()]:
     if data.shape != read_state(input).shape:
         raise ValueError(f"it writes {list(data.shape)} into a state of {list(read_state(input).shape)}")
-    # A copy, since the data may be a view of an input that the caller reuses.
-    input.state[input.name] = data.clone()
+    if data is not read_state(input):
+        # A copy, since the data may be a view of an input that the caller reuses.
+        input.state[input.name] = data.clone()
     return ()
