@@ -23,6 +23,11 @@ _SURROGATE_PAIR = re.compile(r"(?<!\\)((?:\\\\)*)(\\ud[89ab][0-9a-f]{2}\\ud[c-f]
 # Text copied from a web page comes with its code fence, and with no-break spaces to indent and separate.
 _FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _PASTED_SPACES = re.compile(r"^[ \xa0-]*(?:\w+:[ \xa0]+)?", re.MULTILINE)
+_COMMENT = re.compile(r"(^|\s)#.*")
+# A line that is no `key: value`, and no list's item of one word.
+_BARE_WORDS = re.compile(r"\s*(- +\S+ +)?\w(?:[^:]|:\S)*")
+_NO_KEY = re.compile("mapping values|expected key|expected <block end>")
+_NO_COLON = "expected `key: value`; this line lacks the colon, or the space after it"
 _NULLS = {"", "~", "null", "Null", "NULL"}
 
 
@@ -44,12 +49,18 @@ class Document:
     name: str
     data: Any
     lines: dict[Location, int] = field(default_factory=dict)
+    # As it was typed.
+    text: str = ""
 
-    def place(self, location: Location) -> str:
-        """`file:line: key.path`, with the line of the nearest enclosing key that exists."""
+    def line(self, location: Location) -> int | None:
+        """That of the nearest enclosing key that exists."""
         wanted = _canonical(location)
         prefixes = (wanted[:length] for length in range(len(wanted), -1, -1))
-        line = next((self.lines[prefix] for prefix in prefixes if prefix in self.lines), None)
+        return next((self.lines[prefix] for prefix in prefixes if prefix in self.lines), None)
+
+    def place(self, location: Location) -> str:
+        """`file:line: key.path`."""
+        line = self.line(location)
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
         return self.name + (f":{line}" if line else "") + (f": {path}" if path else "")
 
@@ -66,26 +77,54 @@ def load_document(path: Path, max_bytes: int = 1_000_000) -> Document:
 
 
 def parse_document(text: str, name: str) -> Document:
+    document = Document(name, None, text=text)
     if text.lstrip().startswith(("{", "[", '"')):
         # JSON writes an emoji as two escapes, which YAML doesn't take.
         text = _SURROGATE_PAIR.sub(lambda match: match[1] + json.loads(f'"{match[2]}"'), text)
     text = _PASTED_SPACES.sub(lambda match: match[0].replace("\xa0", " "), _FENCE.sub("", text))
     try:
-        return _Builder(name, yaml.parse(text, Loader=_Loader)).build()
+        return _Builder(document, yaml.parse(text, Loader=_Loader)).build()
     except yaml.MarkedYAMLError as error:
-        lines = text.split("\n")
-        index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
-        hint = "; indent with spaces, not tabs" if lines[index].lstrip(" ").startswith("\t") else ""
-        raise InputError(f"{name}:{index + 1}: not valid YAML or JSON: {error.problem}{hint}") from None
+        index, fault = _syntax_fault(error, text.split("\n"))
+        raise InputError(f"{name}:{index + 1}: not valid YAML or JSON: {fault}") from None
     except yaml.YAMLError as error:
         raise InputError(f"{name}: not valid YAML or JSON: {str(error).splitlines()[0]}") from None
+
+
+def _syntax_fault(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
+    """The line at fault, from 0, and the fault. A parser notices what a line lacks only on a later one."""
+    mark, context = error.problem_mark, error.context or ""
+    index = min(mark.line if mark else 0, len(lines) - 1)
+    began = error.context_mark.line if error.context_mark else index
+    filled = (each for each in reversed(range(index)) if _COMMENT.sub("", lines[each]).strip())
+    above = next(filled, index)
+    if lines[index].lstrip(" ").startswith("\t") and "flow" not in context:
+        return index, f"{error.problem}; indent with spaces, not tabs"
+    if "simple key" in context:
+        return began, _NO_COLON
+    if (
+        "flow" not in context
+        and _NO_KEY.search(str(error.problem))
+        and _BARE_WORDS.fullmatch(_COMMENT.sub("", lines[above]))
+    ):
+        return above, _NO_COLON
+    if "quoted scalar" in context and "end of stream" in str(error.problem):
+        return began, "a quote opens here and never closes"
+    if context.endswith(("flow mapping", "flow sequence")) and mark and began < mark.line:
+        closer = "}" if context.endswith("mapping") else "]"
+        rest = "\n".join(lines[began:])
+        if rest.count(closer) < rest.count("{" if closer == "}" else "["):
+            return began, f"this line opens a bracket that has no {closer!r}"
+        if not lines[index][: mark.column].strip():
+            return above, f"expected ',' or {closer!r} after this line"
+    return index, str(error.problem)
 
 
 class _Builder:
     """Works from parser events, so that limits apply before anything large is built."""
 
-    def __init__(self, name: str, events: Iterator[Any]) -> None:
-        self._document = Document(name, None)
+    def __init__(self, document: Document, events: Iterator[Any]) -> None:
+        self._document = document
         self._events = events
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._count = 0

@@ -27,6 +27,7 @@ from packhouse.cli import (
     upkeep,
     webhooks,
 )
+from packhouse.cli.flags import BareFlags
 from packhouse.cli.output import say
 from packhouse_shared.errors import MachineError, PackhouseError, unreadable
 
@@ -42,7 +43,7 @@ _COMMANDS: dict[str, list[Callable[..., None] | typer.Typer]] = {
     "Shipping": [ops.group, apps.group, release.group, models.group],
 }
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(cls=BareFlags, no_args_is_help=True, pretty_exceptions_enable=False)
 for heading, commands in _COMMANDS.items():
     for command in commands:
         if isinstance(command, typer.Typer):

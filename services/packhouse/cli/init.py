@@ -49,6 +49,7 @@ def init(
 ) -> None:
     """Write a working config for a model, and beside it a schema for editors."""
     from packhouse_shared.config import BuildConfig, LoadedConfig
+    from packhouse_shared.config.hub_address import read_hub_address
     from packhouse_shared.config.load import check_files
     from packhouse_shared.config.schema import validate
     from packhouse_shared.documents import Document
@@ -59,7 +60,9 @@ def init(
         raise InputError(f"{out} exists; choose another --out, or pass --force")
     root = out.absolute().parent
     require_folder(root)
-    head = {"name": _name(source), "version": "1", "source": _source(source, root)}
+    source, revision = read_hub_address(source) or (source, None)
+    origin = _source(source, root) | ({"revision": revision} if revision else {})
+    head = {"name": _name(source), "version": "1", "source": origin}
     is_plain = (task or "").strip().lower() == "none"
     head |= {"task": task} if task and not is_plain else {}
     formats = ["coreml"] if source.rstrip("/").endswith(".mlpackage") else ["coreml", "executorch"]
@@ -121,7 +124,7 @@ def _source(source: str, root: Path) -> dict[str, str]:
         raise InputError(f"name the function that returns the model too, as in {source}:build")
     if Path(source).suffix in MODEL_SUFFIXES or Path(source).is_file():
         return {"file": relative(source)}
-    hub_id = source.removeprefix("https://huggingface.co/").rstrip("/")
+    hub_id = source.rstrip("/")
     return {"huggingface": hub_id if is_hub_id(hub_id) and not Path(source).is_dir() else relative(source)}
 
 

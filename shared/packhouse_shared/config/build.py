@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 from packhouse_shared.config.benchmarks import MAX_BENCHMARKS, AnyBenchmark, check_benchmarks
 from packhouse_shared.config.editors import Typed, either, only, text, typed_as
 from packhouse_shared.config.gates import Gates
+from packhouse_shared.config.hub_address import read_hub_address
 from packhouse_shared.config.inputs import MethodConfig
 from packhouse_shared.config.schema import FilePath, Name, OneOrMore, Section, problem
 from packhouse_shared.config.targets import AnyTarget, ExecuTorchTarget, Target, name_targets
@@ -42,6 +43,14 @@ class Source(Section):
     files: OneOrMore[FilePath] = Field(
         [], description="What a `python` source reads besides the modules that it imports."
     )
+
+    @model_validator(mode="after")
+    def _from_address(self) -> Self:
+        if address := read_hub_address(self.huggingface or ""):
+            if address[1] and self.revision not in (None, address[1]):
+                raise problem(f"the address names another revision, {address[1]!r}", "revision")
+            self.huggingface, self.revision = address[0], self.revision or address[1]
+        return self
 
     @model_validator(mode="after")
     def _exactly_one(self) -> Self:

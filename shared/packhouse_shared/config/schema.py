@@ -1,13 +1,22 @@
 """Parts for schemas of files that people type: forgiving spelling, and errors with a place."""
 
+import difflib
 import re
 import unicodedata
 from collections.abc import Iterator
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, Self, TypeVar, get_args
 
 from annotated_types import GroupedMetadata
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
-from pydantic_core import ErrorDetails, PydanticCustomError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from packhouse_shared.config.editors import SCHEMA_KEY, Typed, either, only, text, words
 from packhouse_shared.documents import Document, Location, canonical_key, suggestion
@@ -29,20 +38,37 @@ class Section(BaseModel):
         extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
     )
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _known_keys(cls, data: Any) -> Any:
+    def _known_keys(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        """Reports unknown keys together with the mistakes under the known ones."""
         if not isinstance(data, dict):
-            return data
+            return handler(data)
         entries: dict[str, Any] = {}
+        faults: list[InitErrorDetails] = []
+        meant: set[Location] = set()
         for typed, value in data.items():
             key = canonical_key(str(typed))
             if key not in cls.model_fields:
-                raise problem(f"unknown key; {suggestion(key, cls.model_fields)}", typed)
-            if key in entries:
-                raise problem(f"the key {key!r} appears twice", typed)
-            entries[key] = value
-        return {key: value for key, value in entries.items() if value is not None}
+                meant |= {(name,) for name in difflib.get_close_matches(key, cls.model_fields, n=1)}
+                fault = problem(f"unknown key; {suggestion(key, cls.model_fields)}", typed)
+                faults.append({"type": fault, "input": value})
+            elif key in entries:
+                faults.append({"type": problem(f"the key {key!r} appears twice", typed), "input": value})
+            else:
+                entries[key] = value
+        given = {key: value for key, value in entries.items() if value is not None}
+        if not faults:
+            return handler(given)
+        try:
+            handler(given)
+        except ValidationError as error:
+            faults += (
+                {"type": problem(_message(each), *_location(each)), "input": each["input"]}
+                for each in error.errors()
+                if not (each["type"] == "missing" and each["loc"] in meant)
+            )
+        raise ValidationError.from_exception_data(cls.__name__, faults)
 
     @classmethod
     def needs_value(cls, keys: list[str]) -> bool:
@@ -142,7 +168,9 @@ def validate(document: Document, schema: type[Schema]) -> Schema:
     try:
         return schema.model_validate(data)
     except ValidationError as error:
-        details = error.errors()[:_MOST_ERRORS_SHOWN]
+        details = sorted(error.errors(), key=lambda each: document.line(_location(each)) or 0)[
+            :_MOST_ERRORS_SHOWN
+        ]
         lines = (f"{document.place(_location(detail))}: {_message(detail)}" for detail in details)
         raise InputError("\n".join(dict.fromkeys(lines))) from None
 
