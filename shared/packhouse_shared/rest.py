@@ -10,6 +10,7 @@ from packhouse_shared.errors import Cause, PackhouseError
 from packhouse_shared.manifest import Manifest
 
 MAX_FILES = 5000
+MAX_CONFIG_TEXT = 100_000
 SHA256_PATTERN = "^[0-9a-f]{64}$"
 
 Sha256 = Annotated[str, Field(pattern=SHA256_PATTERN)]
@@ -34,6 +35,11 @@ class Submission(BaseModel, extra="forbid"):
         default={}, max_length=MAX_FILES, description="The hash of each uploaded file, by its relative path."
     )
     priority: Priority = Priority.NORMAL
+    config_text: str | None = Field(
+        default=None,
+        max_length=MAX_CONFIG_TEXT,
+        description="The config as typed, which the pages offer to edit.",
+    )
 
 
 class Error(BaseModel):

@@ -1,8 +1,12 @@
 """Fills a project through the REST API, so that every page has something to show."""
 
+from datetime import UTC, datetime
+
 from packhouse.client.benchmarks import RunnerClient
 from packhouse_shared.bench.rest import Introduction, Offer, Outcome, Report
 from packhouse_shared.bench.results import Device, Measurement, OperatorTime, PackageResult, Peak
+from packhouse_shared.records import outbox
+from packhouse_shared.release.webhooks import Attempt
 from tests.bench.runners import log_of
 from tests.support.service import Service, quick_config
 from tests.web.stand_in import HOSTILE
@@ -15,8 +19,24 @@ def web_service(folder, servers=None, **settings):
     return Service(folder, servers, pipeline="tests.web.stand_in", requests_per_second=100_000, **settings)
 
 
+def visitor(service, token):
+    http = service.http()
+    http.headers["Origin"] = service.url
+    assert http.post("/sign-in", data={"token": f" {token}\n"}).status_code == 303
+    return http
+
+
 def built(client, name, version="1", targets=("coreml", "lite"), **orders):
     return client.wait(client.submit(quick_config(name, targets, **orders) | {"version": version}).id)
+
+
+def attempt_delivery(service, webhook_id, status, retry_in=None):
+    """Stands in for the sender, and says whether anything was due."""
+    with service.database.write() as connection:
+        if claimed := outbox.claim(connection, webhook_id, 60):
+            tried = Attempt(at=datetime.now(UTC), status=status, seconds=0.1)
+            outbox.settle(connection, claimed[0], tried, retry_in)
+    return bool(claimed)
 
 
 def _answer(runner, median_us):

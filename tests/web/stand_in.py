@@ -35,7 +35,13 @@ def package(config, target_name, capture_folder, out, context):
     made.verification.psnr_db = float(config.metadata.get("psnr", 60))
     made.verification.outputs = [OutputComparison(method=HOSTILE, name=HOSTILE, problem=HOSTILE)]
     made.warnings = [HOSTILE]
-    tried = {"psnr_db": 40, "accurate_enough": True, "chosen": True, "layers": {HOSTILE: 1}}
+    tried = {
+        "psnr_db": 40,
+        "top1_agreement": None,
+        "accurate_enough": True,
+        "chosen": True,
+        "layers": {HOSTILE: 1},
+    }
     made.details = {
         "layers": {HOSTILE: 1},
         "weights": [{"name": HOSTILE, "scheme": HOSTILE, "size_bytes": 4000, "error": 0.01}],

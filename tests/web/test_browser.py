@@ -11,8 +11,9 @@ import yaml
 from playwright.sync_api import expect
 
 from packhouse_shared.hashing import hash_path
+from packhouse_shared.records import access
 from tests.support.service import quick_config
-from tests.web.seeding import NAME, SECTIONS, addresses, seed, web_service
+from tests.web.seeding import NAME, SECTIONS, addresses, attempt_delivery, built, seed, web_service
 from tests.web.stand_in import HOSTILE
 
 pytestmark = pytest.mark.slow
@@ -70,10 +71,12 @@ def test_submit_watch_and_download(tab, service, token, client, tmp_path):
 
 def test_a_mistake_is_shown_at_its_line_and_a_refusal_with_its_cause(tab, service, token, complaints):
     sign_in(tab, service, token, "/builds/new")
-    typed = f"\nname: m\ntargts: [coreml]\n# {HOSTILE}\n"
+    typed = f"\nname: m\ntargts: [coreml]\n# {HOSTILE}\nsource: {{huggingface: a/b}}\nseed: many\n"
     tab.get_by_label("config").fill(typed)
     tab.keyboard.press("Control+Enter")
-    expect(tab.get_by_role("alert")).to_contain_text(re.compile(r"Line 3\s+targts: .* 'targets'"))
+    expect(tab.get_by_role("alert")).to_contain_text(
+        re.compile(r"Line 3\s+targts: .* 'targets'[\s\S]*Line 6\s+seed")
+    )
     tab.wait_for_load_state()
     expect(tab.get_by_label("config")).to_have_value(typed)
     selected = "box => box.value.slice(box.selectionStart, box.selectionEnd)"
@@ -111,6 +114,88 @@ def test_every_page_keeps_text_as_text_and_fits_a_phone(tab, service, seeded):
         quoting += "onerror=alert(1)>{{7*7}}" in tab.locator("main").text_content()
     assert quoting >= 9
     expect(tab.get_by_label("Search")).to_have_value(HOSTILE)
+
+
+def test_long_names_push_no_status_or_button_off_a_phone(tab, service, token, client, tmp_path):
+    def post(path, **body):
+        return client.request("POST", f"/v1{path}", json=body).json()["id"]
+
+    name = "w" * 100
+    build = built(client, name, "v" * 40, [{"format": "lite", "name": "t" * 60}])
+    client.submit(quick_config(name, capture=f"hold {tmp_path}"))
+    hook = post("/webhooks", url=f"https://{'h' * 60}.{'h' * 60}.invalid/")
+    shipped = [
+        {"build": f"{number}{'b' * 40}", "format": "lite", "operators": "[aten::relu]"} for number in range(4)
+    ]
+    release = post("/releases", app=name, models=[{"build_id": build.id}], shipped=shipped, publish=True)
+    benchmark = post("/benchmarks", build_id=build.id, options={"name": name})
+    own = [f"/builds/{build.id}", f"/models/{name}", f"/apps/{name}", f"/releases/{release}"]
+    tab.set_viewport_size({"width": 390, "height": 700})
+    sign_in(tab, service, token, "/builds")
+    for address in (*SECTIONS, *own, f"/benchmarks/{benchmark}", f"/webhooks/{hook}"):
+        assert tab.goto(service.url + address).status == 200, address
+        assert tab.evaluate("document.documentElement.scrollWidth") <= 390, address
+        outside = tab.locator("main :is(.status, .button, button)").evaluate_all(
+            "all => all.filter(each => !each.offsetWidth || each.getBoundingClientRect().right > 378)"
+            ".map(each => each.outerHTML)"
+        )
+        assert [each for each in outside if ">Copy<" not in each] == [], address
+    (tmp_path / "go").touch()
+
+
+def revocable(service, project):
+    with service.database.write() as connection:
+        token_id, secret = access.create_token(connection, project, ["admin"])
+
+    def revoke():
+        with service.database.write() as connection:
+            access.revoke_token(connection, token_id)
+
+    return secret, revoke
+
+
+def test_a_revoked_token_leads_to_sign_in_and_back(tab, service, client, complaints):
+    build = built(client, "m", targets=["lite"])
+    downloads = []
+    tab.on("download", lambda download: downloads.append(download))
+    secret, revoke = revocable(service, build.project)
+    sign_in(tab, service, secret, f"/builds/{build.id}")
+
+    def again_after(role, name):
+        nonlocal revoke
+        revoke()
+        here = tab.url
+        tab.get_by_role(role, name=name).click()
+        secret, revoke = revocable(service, build.project)
+        tab.get_by_label("token").fill(secret)
+        tab.get_by_role("button", name="Sign in").click()
+        expect(tab.get_by_role("button", name="Sign out")).to_be_visible()
+        assert tab.url == here
+
+    again_after("link", "Download")
+    again_after("button", "Build again")
+    tab.get_by_role("link", name="Edit config").click()
+    tab.get_by_label("config").fill(typed := f"# {HOSTILE}\n{yaml.safe_dump(quick_config())}")
+    tab.get_by_label("Priority").select_option("nightly")
+    again_after("button", "Submit")
+    expect(tab.get_by_label("config")).to_have_value(typed)
+    expect(tab.get_by_label("Priority")).to_have_value("nightly")
+    assert downloads == [] and len(list(client.builds())) == 1
+    complaints[:] = [each for each in complaints if "status of 403" not in each]
+
+
+def test_a_delivery_that_is_sent_again_updates_in_place(tab, service, token, client):
+    hook = client.request("POST", "/v1/webhooks", json={"url": "https://receiver.invalid/"}).json()["id"]
+    client.request("POST", f"/v1/webhooks/{hook}/ping")
+    attempt_delivery(service, hook, 500)
+    sign_in(tab, service, token, "/webhooks")
+    tab.get_by_role("link", name="1 failed").click()
+    tab.get_by_role("button", name="Send again").dblclick()
+    expect(tab.locator("tbody .status")).to_have_text("pending")
+    tab.get_by_text("ping", exact=True).click()
+    assert attempt_delivery(service, hook, 200) and not attempt_delivery(service, hook, 200)
+    expect(tab.locator("tbody .status")).to_have_text("delivered")
+    expect(tab.locator("tbody pre")).to_be_visible()
 
 
 def test_the_figures_are_the_recorded_ones(tab, service, seeded):

@@ -9,7 +9,7 @@ from sqlalchemy import insert
 
 from packhouse_shared.records import access, tables
 from tests.support.service import quick_config
-from tests.web.seeding import SECTIONS, addresses, built, seed, web_service
+from tests.web.seeding import SECTIONS, addresses, built, seed, visitor, web_service
 
 pytestmark = pytest.mark.slow
 
@@ -46,13 +46,6 @@ def actions(service, ids):
         f"/benchmarks/{ids['waiting']}/cancel",
         f"/webhooks/{ids['webhook']}/deliveries/{deliveries.json()['items'][0]['id']}/redeliver",
     ]
-
-
-def visitor(service, token):
-    http = service.http()
-    http.headers["Origin"] = service.url
-    assert http.post("/sign-in", data={"token": f" {token}\n"}).status_code == 303
-    return http
 
 
 def test_each_page_is_its_projects_alone(service, private, actions):

@@ -24,6 +24,7 @@ from packhouse.api import (
 from packhouse.api.limits import Limits
 from packhouse.api.service import Service
 from packhouse.web import pages
+from packhouse.web.pages.frame import error_page
 
 _ROUTES = (
     blobs, builds, streams, apps, benchmarks, runners, models, releases, delivery, webhooks, triggers,
@@ -43,7 +44,7 @@ def create_app(service: Service) -> FastAPI:
     app = _Api(
         title="packhouse", version=version("packhouse"), docs_url=None, redoc_url=None, redirect_slashes=False
     )
-    app.state.service = service
+    app.state.service, app.state.error_page = service, error_page
     app.add_middleware(Limits, max_bytes=service.settings.max_body_size)
     problems.install(app)
     for group in _ROUTES:

@@ -59,7 +59,9 @@ async def submit_build(
     # As in a config file, `1.10` means the text as typed.
     as_typed: Any = json.loads(await request.body(), parse_float=str)["config"]
     config = parse_submitted(as_typed, submission.files)
-    wanted = BuildRequest(caller.project, config, submission.files, submission.priority, idempotency_key)
+    wanted = BuildRequest(
+        caller.project, config, submission.files, submission.priority, idempotency_key, submission.config_text
+    )
     submitted = await accept(service, caller, wanted)
     build = submitted.build
     return _reply(build, 201 if submitted.new else 200, Location=f"{router.prefix}/{build.id}")

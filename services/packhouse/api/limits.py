@@ -9,7 +9,7 @@ from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from packhouse.api.problems import problem
+from packhouse.api.problems import answer
 from packhouse_shared.documents import MAX_DEPTH
 
 # Postgres can't store the first, and UTF-8 can't encode the others.
@@ -67,7 +67,7 @@ class Limits:
             if not streamed and scope["method"] not in ("GET", "HEAD"):
                 receive = await self._checked(Request(scope, receive))
         except HTTPException as error:
-            await problem(error.status_code, error.detail)(scope, receive, send)
+            await answer(Request(scope), error.status_code, error.detail)(scope, receive, send)
         except ClientDisconnect:
             pass
         else:

@@ -13,6 +13,7 @@ from packhouse.release.server.gathering import pin_build
 from packhouse_shared.config.schema import Name
 from packhouse_shared.records import registry
 from packhouse_shared.records.access import Caller
+from packhouse_shared.records.production import followed_by_apps
 from packhouse_shared.records.registry import StoredModel
 from packhouse_shared.release import rest
 from packhouse_shared.release.policy import Channel
@@ -89,7 +90,7 @@ def promote(
     model_name: Part, model_channel: ChannelPart, given: rest.Promotion, caller: Releaser, service: TheService
 ) -> rest.ModelSummary:
     """Makes a version the channel's current one. The earlier ones stay, for app builds that need them."""
-    with own_model(service, caller, model_name, write=True) as model:
+    with own_model(service, caller, model_name, write=True) as model, followed_by_apps(model):
         model.promote(model_channel, given.version, registry.actor(model.connection, caller), given.note)
         return model.describe()
 
@@ -99,7 +100,7 @@ def roll_back(
     model_name: Part, model_channel: ChannelPart, given: rest.Rollback, caller: Releaser, service: TheService
 ) -> rest.ModelSummary:
     """Takes the later versions off the channel."""
-    with own_model(service, caller, model_name, write=True) as model:
+    with own_model(service, caller, model_name, write=True) as model, followed_by_apps(model):
         model.roll_back(model_channel, given.to, registry.actor(model.connection, caller), given.note)
         return model.describe()
 

@@ -1,4 +1,4 @@
-"""Every failure leaves as an RFC 9457 problem."""
+"""Every failure leaves as an RFC 9457 problem, or outside the API as a page."""
 
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -17,9 +17,13 @@ from packhouse_shared.store import DamagedError
 
 _MEDIA_TYPE = "application/problem+json"
 _MAX_FAULTS = 10
+_FOR_PROGRAMS = ("v1", "hooks", "schemas", "healthz", "readyz", "metrics", "openapi.json")
 
 
-def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+def answer(request: Request, status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    if request.url.path.partition("/")[2].partition("/")[0] not in _FOR_PROGRAMS:
+        page: Response = request.app.state.error_page(request, status, detail, headers)
+        return page
     body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
     return Response(body.model_dump_json(), status, headers, _MEDIA_TYPE)
 
@@ -30,30 +34,30 @@ def install(app: FastAPI) -> None:
         headers = dict(error.headers or {})
         if error.status_code == HTTPStatus.METHOD_NOT_ALLOWED:
             headers |= _allowed(app, request.url.path)
-        return problem(error.status_code, str(error.detail), headers)
+        return answer(request, error.status_code, str(error.detail), headers)
 
     @app.exception_handler(RequestValidationError)
-    async def invalid(_: Request, error: RequestValidationError) -> Response:
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
         faults = error.errors()[:_MAX_FAULTS]
-        return problem(422, "\n".join(f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in faults))
+        return answer(request, 422, "\n".join(f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in faults))
 
     @app.exception_handler(PackhouseError)
     async def failed(request: Request, error: PackhouseError) -> Response:
         if isinstance(error, InputError | RefusedError):
-            return problem(422, str(error))
+            return answer(request, 422, str(error))
         log.warning("request failed", path=request.url.path, error=error.message)
         if isinstance(error, DamagedError):
-            return problem(500, f"{error}; submit the build again")
+            return answer(request, 500, f"{error}; submit the build again")
         # What follows the colon can name hosts and users.
-        return problem(503, error.message.partition(": ")[0], {"Retry-After": "1"})
+        return answer(request, 503, error.message.partition(": ")[0], {"Retry-After": "1"})
 
     @app.exception_handler(ClientDisconnect)
-    async def gone(*_: object) -> Response:
-        return problem(400, "the body ended early")
+    async def gone(request: Request, _: Exception) -> Response:
+        return answer(request, 400, "the body ended early")
 
     @app.exception_handler(Exception)
-    async def crashed(*_: object) -> Response:
-        return problem(500, "the server failed; its log has the cause")
+    async def crashed(request: Request, _: Exception) -> Response:
+        return answer(request, 500, "the server failed; its log has the cause")
 
 
 def _allowed(app: FastAPI, path: str) -> dict[str, str]:

@@ -105,7 +105,10 @@ def log(webhook_id: Id, limit: Limit = 20, server: Server = None) -> None:
             client.pages(Page[Delivery], address("webhooks", webhook_id, "deliveries")), limit
         ):
             attempts = "; ".join(str(attempt.status or attempt.error) for attempt in each.attempts)
-            print_row(each.id, each.message.timestamp, f"{each.status:9}", each.message.type, attempts)
+            again = ("next try", each.due_at) if each.failures and each.due_at else ()
+            print_row(
+                each.id, each.message.timestamp, f"{each.status:9}", each.message.type, attempts, *again
+            )
 
 
 @triggers.command("add")

@@ -24,9 +24,12 @@ class Client(Files):
         config: dict[str, Any],
         files: Mapping[str, str] | None = None,
         priority: rest.Priority = rest.Priority.NORMAL,
+        config_text: str | None = None,
     ) -> rest.Build:
         """`files` gives the hash of each uploaded file, by the path that the config uses."""
         body = {"config": config, "files": dict(files or {}), "priority": priority}
+        if config_text and len(config_text) <= rest.MAX_CONFIG_TEXT:
+            body["config_text"] = config_text
         return self.create(rest.Build, "/v1/builds", body)
 
     def submit_config(
@@ -39,7 +42,10 @@ class Client(Files):
                 f"the config names {len(bundled.files):,} files; the limit is {rest.MAX_FILES:,}"
             )
         return self.submit(
-            bundled.config, {name: self.upload(file) for name, file in bundled.files.items()}, priority
+            bundled.config,
+            {name: self.upload(file) for name, file in bundled.files.items()},
+            priority,
+            loaded.document.text,
         )
 
     def build(self, build_id: str) -> rest.Build:

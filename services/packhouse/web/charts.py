@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 _MARGIN = 0.07
 _TICKS = 4
@@ -45,6 +45,8 @@ class Series:
     dots: list[Dot] = field(default_factory=list)
     joined: bool = True
     marked: bool = True
+    # By default its place among the series.
+    color: int | None = None
 
 
 @dataclass(frozen=True)
@@ -110,11 +112,8 @@ def plot(x: Axis, y: Axis, series: Sequence[Series]) -> Plot | None:
     def placed(dot: Dot) -> Dot:
         return Dot(across.place(dot.x), round(100 - up.place(dot.y), 2), dot.title, dot.kind)
 
-    return Plot(
-        across,
-        up,
-        [
-            Series(each.name, list(map(placed, own)), each.joined, each.marked)
-            for each, own in zip(series, usable, strict=True)
-        ],
-    )
+    drawn = [
+        replace(each, dots=list(map(placed, own)), color=index if each.color is None else each.color)
+        for index, (each, own) in enumerate(zip(series, usable, strict=True))
+    ]
+    return Plot(across, up, drawn)

@@ -63,12 +63,18 @@ def moment(value: datetime | float) -> datetime:
     return value.astimezone(UTC) if isinstance(value, datetime) else datetime.fromtimestamp(value, UTC)
 
 
+def age(value: datetime) -> float:
+    return (datetime.now(UTC) - value).total_seconds()
+
+
 def ago(value: datetime) -> str:
-    passed = (datetime.now(UTC) - value).total_seconds()
+    passed = age(value)
     for unit, length, below in (("min", 60, 60), ("h", 3600, 24), ("d", 86_400, 14)):
-        if 1 <= passed / length < below:
-            return f"{passed // length:.0f} {unit} ago"
-    return "just now" if abs(passed) < 60 else f"{value:%Y-%m-%d}"
+        if 1 <= (count := abs(passed) / length) < below:
+            return f"{int(count)} {unit} ago" if passed > 0 else f"in {round(count)} {unit}"
+    if abs(passed) < 60:
+        return "just now" if passed > -1 else f"in {-passed:.0f} s"
+    return f"{value:%Y-%m-%d}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -77,5 +83,5 @@ def counted(count: int, noun: str) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {"shape": format_shape} | {
     each.__name__: each
-    for each in (size, decibels, share, growth, number, microseconds, seconds, moment, ago, counted)
+    for each in (size, decibels, share, growth, number, microseconds, seconds, moment, age, ago, counted)
 }

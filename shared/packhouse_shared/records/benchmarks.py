@@ -43,7 +43,7 @@ def create(
         id=benchmark_id,
         project=project,
         build_id=build_id,
-        name=options.name or options.of,
+        name=options.name or (options.of if build_id else _name_of(work)),
         options=options.model_dump(mode="json"),
         status="queued",
         spent=0,
@@ -65,6 +65,14 @@ def create(
     ]
     connection.execute(insert(items), rows)
     return benchmark_id, True
+
+
+def _name_of(work: Work) -> str:
+    """Cases from files go by their models."""
+    models = sorted({model for each in work if isinstance(each, Case) for model in each.models})
+    return ", ".join(model[-40:] for model in models[:2]) + (
+        f" and {len(models) - 2} more" if models[2:] else ""
+    )
 
 
 def _describe(work: Case | PackageWork, options: BenchmarkConfig) -> dict[str, Any]:
@@ -103,7 +111,7 @@ def follow_build(connection: Connection, build_id: str, manifest: Manifest) -> N
         else:
             project = connection.execute(select(builds.c.project).filter_by(id=build_id)).scalar_one()
             benchmark_id, _ = create(connection, project, options, work, build_id)
-            message = f"{options.name} is queued; see `packhouse benchmarks wait {benchmark_id}`"
+            message = f"{options.name} was queued; see `packhouse benchmarks wait {benchmark_id}`"
         journal.add_events(
             connection, build_id, [Event(stage="benchmark", status="progress", message=message)]
         )
@@ -115,7 +123,7 @@ def find(connection: Connection, project: str, benchmark_id: str, lock: bool = F
 
 
 def page(
-    connection: Connection, project: str, limit: int, cursor: str | None, **filters: str | None
+    connection: Connection, project: str, limit: int | None, cursor: str | None, **filters: str | None
 ) -> Sequence[Row[Any]]:
     """Newest first."""
     given = {column: value for column, value in filters.items() if value is not None}

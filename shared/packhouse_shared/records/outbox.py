@@ -89,17 +89,45 @@ def build_ended(connection: Connection, build_id: str, status: str) -> None:
             enqueue(connection, row.id, event, {"id": build_id, "name": row.name, "version": row.version})
 
 
-def page(connection: Connection, webhook_id: str, limit: int, cursor: str | None) -> Page[Delivery]:
-    """Newest first."""
+# It was given up, or waits for another try.
+_FAILING = (deliveries.c.status == "failed") | (
+    (deliveries.c.status == "pending") & (deliveries.c.failures > 0)
+)
+
+
+def page(
+    connection: Connection,
+    webhook_id: str,
+    limit: int,
+    cursor: str | None,
+    failing: bool = False,
+    also: str = "",
+) -> Page[Delivery]:
+    """Newest first. The delivery `also` is listed even if it is no longer failing."""
     query = select(deliveries).filter_by(webhook_id=webhook_id)
+    if failing:
+        query = query.where(_FAILING | (deliveries.c.id == also))
     return paging.page(connection, query, deliveries.c.id, limit, cursor, Delivery.model_validate)
 
 
-def requeue(connection: Connection, webhook_id: str, delivery_id: str) -> Delivery | None:
-    again = update(deliveries).filter_by(webhook_id=webhook_id, id=delivery_id)
+def count_failing(connection: Connection, webhook_id: str) -> int:
+    return connection.scalar(select(func.count()).where(deliveries.c.webhook_id == webhook_id, _FAILING)) or 0
+
+
+def requeue(
+    connection: Connection, webhook_id: str, delivery_id: str, seen: str | None = None
+) -> Delivery | None:
+    """Changes nothing if it is on its way, or was tried after the attempt that the asker has `seen`."""
+    this = select(deliveries).filter_by(webhook_id=webhook_id, id=delivery_id)
+    row = connection.execute(this.with_for_update()).mappings().first()
+    if row is None:
+        return None
+    delivery = Delivery.model_validate(row)
+    if delivery.on_its_way or seen not in (None, delivery.last_tried):
+        return delivery
+    again = update(deliveries).filter_by(id=delivery_id)
     again = again.values(status="pending", failures=0, claim=deliveries.c.claim + 1, due_at=NOW)
-    row = connection.execute(again.returning(deliveries)).mappings().first()
-    return Delivery.model_validate(row) if row else None
+    return Delivery.model_validate(connection.execute(again.returning(deliveries)).mappings().one())
 
 
 def owed(connection: Connection) -> Sequence[str]:

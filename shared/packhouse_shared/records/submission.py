@@ -30,9 +30,10 @@ class Request:
         files: blobs.Files,
         priority: rest.Priority,
         idempotency_key: str | None = None,
+        text: str | None = None,
     ) -> None:
         self.project, self.config, self.files, self.priority = project, config, files, priority
-        self.key = idempotency_key
+        self.key, self.text = idempotency_key, text
         self.data = config.to_json()
         self.fingerprint = submission_hash(self.data, files)
         self.identity = (project, self.fingerprint)
@@ -99,6 +100,7 @@ def _new_row(request: Request) -> dict[str, Any]:
         "priority": request.priority.value,
         "active_key": request.fingerprint,
         "config": request.data,
+        "config_text": request.text,
     }
 
 

@@ -84,7 +84,16 @@ class Delivery(BaseModel):
     status: Literal["pending", "delivered", "failed"]
     message: Message
     attempts: list[Attempt]
+    failures: int = Field(default=0, description="Attempts that failed since it was last queued.")
     due_at: datetime | None
+
+    @property
+    def on_its_way(self) -> bool:
+        return self.status == "pending" and not self.failures
+
+    @property
+    def last_tried(self) -> str:
+        return self.attempts[-1].at.isoformat() if self.attempts else ""
 
 
 class Trigger(BaseModel):

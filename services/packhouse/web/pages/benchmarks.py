@@ -11,9 +11,10 @@ from packhouse.web import formatting
 from packhouse.web.charts import Axis, Bar, Dot, Plot, Series, bars, plot
 from packhouse.web.pages.frame import page, page_router, redirect
 from packhouse.web.pages.visitor import OptionalId, Visitor
-from packhouse_shared.bench.compare import compare
+from packhouse_shared.bench.cases import Case
+from packhouse_shared.bench.compare import Comparison, compare
 from packhouse_shared.bench.rest import Benchmark
-from packhouse_shared.bench.results import PackageResult, Run, Total
+from packhouse_shared.bench.results import Device, PackageResult, Run, Total, compute_type
 from packhouse_shared.errors import InputError
 from packhouse_shared.records import browsing
 from packhouse_shared.records.access import Scope
@@ -23,6 +24,8 @@ router = page_router()
 
 _LISTED = 25
 _MOST_DOTS = 400
+# Runs that differ in one of these options are not compared unless the visitor asks.
+_WHAT_IS_TIMED = {"of", "device", "mode", "cache", "dtype", "operators", "only_dtypes"}
 
 
 def _builds(service: Service, benchmarks: list[Benchmark]) -> dict[str | None, BuildSummary]:
@@ -60,22 +63,52 @@ def _package_bars(result: PackageResult) -> list[Bar]:
 
 
 def _roofline(run: Run) -> Plot | None:
-    """Each case by its work per byte. The roof is the device's measured bandwidth, then its best rate."""
+    """Each case by its work per byte. A type's roof is the measured bandwidth, then its own best rate."""
     costliest = sorted(run.cases, key=lambda case: -(case.median_us or 0) * case.count)
-    dots = [
-        Dot(case.flops / case.bytes, case.gflop_per_s, f"{case.operator} {case.args[:200]}", "small")
-        for case in costliest
-        if case.flops and case.bytes and case.gflop_per_s
-    ][:_MOST_DOTS]
-    series = [Series("cases", dots, joined=False)]
-    if dots and run.peak.gb_per_s and run.peak.gflop_per_s:
-        bandwidth, best = run.peak.gb_per_s, max(run.peak.gflop_per_s.values())
-        ridge, reach = best / bandwidth, [dot.x for dot in dots]
-        corners = (min(*reach, ridge / 4), ridge, max(*reach, ridge * 4))
-        name = f"roof: {formatting.number(bandwidth)} GB/s, {formatting.number(best)} GFLOP/s"
-        series.append(Series(name, [Dot(x, min(best, x * bandwidth)) for x in corners], marked=False))
+    by_type: dict[str, list[Dot]] = {}
+    for case in [each for each in costliest if each.flops and each.bytes and each.gflop_per_s][:_MOST_DOTS]:
+        assert case.flops and case.bytes and case.gflop_per_s
+        dot = Dot(case.flops / case.bytes, case.gflop_per_s, f"{case.operator} {case.args[:200]}", "small")
+        by_type.setdefault(compute_type(Case(case.operator, case.args)), []).append(dot)
+    reach, series = [dot.x for dots in by_type.values() for dot in dots], []
+    for color, (dtype, dots) in enumerate(by_type.items()):
+        bandwidth, best, name = (
+            run.peak.gb_per_s,
+            run.peak.gflop_per_s.get(dtype),
+            f"{dtype}: no roof measured",
+        )
+        if bandwidth and best:
+            ridge = best / bandwidth
+            corners = (min(*reach, ridge / 4), ridge, max(*reach, ridge * 4))
+            roof = [Dot(x, min(best, x * bandwidth)) for x in corners]
+            series.append(Series("", roof, marked=False, color=color))
+            name = f"{dtype}: roof at {formatting.number(bandwidth)} GB/s, {formatting.number(best)} GFLOP/s"
+        series.append(Series(name, dots, joined=False, color=color))
     x, y = (Axis(title, formatting.number, logarithmic=True) for title in ("FLOP per byte", "GFLOP/s"))
     return plot(x, y, series)
+
+
+def _alike(before: Run, after: Run) -> bool:
+    """Whether the same models were timed on the same hardware. Its software may have changed."""
+
+    def hardware(device: Device | None) -> object:
+        return device and (device.kind, device.name, device.threads)
+
+    places = {(each.label, hardware(each.device)) for each in before.packages}
+    timed = [each for each in after.packages if each.device and each.label in {label for label, _ in places}]
+    return (
+        {each.name for each in before.totals.models} == {each.name for each in after.totals.models}
+        and (after.device is None or hardware(before.device) == hardware(after.device))
+        and all((each.label, hardware(each.device)) in places for each in timed)
+    )
+
+
+def _finding(comparison: Comparison, benchmark: Benchmark, run: Run) -> str:
+    if not comparison.passed:
+        return "regressed"
+    if benchmark.status in ACTIVE:
+        return "none so far"
+    return "incomplete" if any(each.status != "ok" for each in (*run.cases, *run.packages)) else "none found"
 
 
 @router.get("/benchmarks/{benchmark_id}")
@@ -92,21 +125,27 @@ def show_benchmark(
     with service.database.read() as connection:
         model = build.name if build else None
         earlier = browsing.earlier_benchmarks(connection, caller.project, benchmark, model, _LISTED)
-    against = against or next((row.id for row in earlier if row.status == "succeeded"), None)
-    active, comparison = benchmark.status in ACTIVE, None
-    if against and not active:
+    asked = benchmark.options.model_dump(mode="json", include=_WHAT_IS_TIMED)
+    candidates = [
+        row.id for row in earlier if row.status == "succeeded" and asked.items() <= row.options.items()
+    ]
+    runs = ((each, api.get_results(each, caller, service)) for each in ([against] if against else candidates))
+    against, baseline = next(((each, old) for each, old in runs if against or _alike(old, run)), (None, None))
+    comparison = None
+    if baseline:
         with suppress(InputError):  # One of the two has no timings.
-            comparison = compare(api.get_results(against, caller, service), run)
+            comparison = compare(baseline, run)
     return page(
         request,
         "benchmark.html",
         benchmark=benchmark,
         build=build,
         run=run,
-        active=active,
+        active=benchmark.status in ACTIVE,
         earlier=earlier,
         against=against,
         comparison=comparison,
+        finding=comparison and _finding(comparison, benchmark, run),
         by_operator=_time_bars(run.totals.operators),
         by_model=_time_bars(run.totals.models),
         roofline=_roofline(run),

@@ -12,9 +12,10 @@ from packhouse.web.build_view import BuildView
 from packhouse.web.pages.frame import PAGE_SIZE, page, page_router, redirect
 from packhouse.web.pages.visitor import OptionalId, Visitor
 from packhouse_shared import rest
+from packhouse_shared.config.build import Source
 from packhouse_shared.events import Event
 from packhouse_shared.records import benchmarks, browsing, builds, journal
-from packhouse_shared.records.access import Scope
+from packhouse_shared.records.access import Caller, Scope
 
 router = page_router()
 
@@ -52,15 +53,22 @@ def list_builds(
 
 
 def _stages(connection: Connection, build_id: str) -> dict[str | None, list[Event]]:
-    """The latest word of each stage, by target."""
+    """The latest word of each stage, by target. A note that a job waits ends when it goes on."""
     latest: dict[str | None, dict[str, Event]] = {}
     read = 0
     while entries := journal.read(connection, build_id, "event", read):
         read = entries[-1][0]
         for _, text in entries:
             event = Event.model_validate_json(text)
-            latest.setdefault(event.target, {})[event.stage] = event
+            stages = latest.setdefault(event.target, {})
+            stages.pop("job", None)
+            stages[event.stage] = event
     return {target: list(stages.values()) for target, stages in latest.items()}
+
+
+def _may_rebuild(connection: Connection, caller: Caller, build_id: str) -> bool:
+    source = Source.model_construct(**browsing.config_of(connection, build_id).config.get("source", {}))
+    return caller.may(Scope.BUILD) and (caller.may(Scope.RUN_CODE) or not source.runs_code)
 
 
 @router.get("/builds/{build_id}")
@@ -70,6 +78,7 @@ def show_build(build_id: BuildId, request: Request, caller: Visitor, service: Th
         skipped = max(journal.count(connection, build_id, "log") - _LOG_LINES, 0)
         values = {
             "jobs": builds.list_jobs(connection, build_id),
+            "may_rebuild": _may_rebuild(connection, caller, build_id),
             "stages": _stages(connection, build_id),
             "log": [line for _, line in journal.read(connection, build_id, "log", skipped)],
             "benchmarks": benchmarks.page(connection, caller.project, 10, None, build_id=build_id),

@@ -1,7 +1,7 @@
 """A build's files, for a browser, which has no bearer token and can't download a folder."""
 
-import itertools
 import zipfile
+from collections import deque
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 from urllib.parse import quote
@@ -62,12 +62,13 @@ def download(build_id: BuildId, path: str, caller: Visitor, service: TheService)
     package = next((each for each in manifest.packages if each.path == path), None) if manifest else None
     name = PurePosixPath(path).name
     inside = {name + each.path[len(path) :]: each for each in artifacts if each.path.startswith(f"{path}/")}
+    # A browser keeps what it got of a file that is cut short, so damage must show before the first byte.
+    for each in list(inside.values()) or [each for each in artifacts if each.path == path]:
+        deque(read_blob(service, Key(caller.project, each.sha256), each.size_bytes), maxlen=0)
     if not inside:
         response = get_artifact(build_id, path, caller, service)
     elif package:
-        chunks = _zipped(service, caller.project, inside)
-        # Read before the status is sent, so that a store that is down gives an error page.
-        response = StreamingResponse(itertools.chain([next(chunks)], chunks), media_type="application/zip")
+        response = StreamingResponse(_zipped(service, caller.project, inside), media_type="application/zip")
         name += ".zip"
     else:
         raise HTTPException(404, "this build has no such package")

@@ -1,9 +1,10 @@
 """What every page shares: its headers, the refusal of other sites' forms, and errors as pages."""
 
+import re
 from collections.abc import Callable, Coroutine, Mapping
 from http import HTTPStatus
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -15,8 +16,10 @@ from packhouse.web.pages.assets import VERSION
 from packhouse.web.rendering import render
 from packhouse_shared.errors import InputError, PackhouseError, RefusedError
 from packhouse_shared.logs import log
+from packhouse_shared.store import DamagedError
 
 PAGE_SIZE = 50
+SUBMIT_FORM = "/builds/new"
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -65,12 +68,36 @@ def is_local_address(address: str) -> bool:
     return plain and address.startswith("/") and not address.startswith("//") and not urlsplit(address).netloc
 
 
-def _error(request: Request, status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
-    if status == HTTPStatus.UNAUTHORIZED:
-        wanted = request.scope["raw_path"].decode() + "?" * bool(request.url.query) + request.url.query
-        return redirect("/sign-in" + (f"?{urlencode({'next': wanted})}" if request.method == "GET" else ""))
-    response = page(request, "error.html", status, title=HTTPStatus(status).phrase, detail=detail)
-    response.headers.update(headers or {})
+def _to_sign_in(request: Request, body: bytes) -> Response:
+    """Signing in leads back to the page that the visitor was on, and never repeats an action."""
+    wanted = request.scope["raw_path"].decode() + "?" * bool(request.url.query) + request.url.query
+    if request.method != "GET" and request.url.path == SUBMIT_FORM:
+        typed = dict(parse_qsl(body.decode(errors="replace")))
+        return sign_in_page(request, 403, wanted, typed, "Your token no longer works. Your config is kept.")
+    if request.method != "GET":
+        came_from = urlsplit(request.headers.get("referer", ""))
+        wanted = came_from._replace(scheme="", netloc="").geturl()
+    # A download would leave the browser on the sign-in page.
+    wanted = re.sub(r"^(/builds/\w+)/files/.*", r"\1", wanted)
+    return redirect(f"/sign-in?{urlencode({'next': wanted})}")
+
+
+def sign_in_page(
+    request: Request, status: int, wanted: str, typed: Mapping[str, str], error: str | None
+) -> Response:
+    kept = {name: typed[name] for name in ("config", "priority") if name in typed}
+    return page(request, "sign_in.html", status, next=wanted, kept=kept, error=error)
+
+
+def error_page(
+    request: Request, status: int, detail: str, headers: Mapping[str, str] | None = None
+) -> Response:
+    path = request.url.path.rstrip("/")
+    if status == HTTPStatus.NOT_FOUND and path != request.url.path and is_local_address(path):
+        return redirect(str(request.url.replace(scheme="", netloc="", path=path)))
+    title = HTTPStatus(status).phrase
+    response = page(request, "error.html", status, title=title, detail="" if detail == title else detail)
+    response.headers.update({**(headers or {}), **_HEADERS})
     return response
 
 
@@ -84,16 +111,23 @@ class _PageRoute(APIRoute):
                     _require_own_form(request)
                 response = await handle(request)
             except HTTPException as error:
-                response = _error(request, error.status_code, error.detail, error.headers)
+                if error.status_code == HTTPStatus.UNAUTHORIZED:
+                    response = _to_sign_in(request, await request.body())
+                else:
+                    response = error_page(request, error.status_code, error.detail, error.headers)
             except RequestValidationError as error:
                 fault = error.errors()[0]
-                response = _error(request, 422, f"{fault['loc'][-1]}: {fault['msg']}")
+                response = error_page(request, 422, f"{fault['loc'][-1]}: {fault['msg']}")
             except (InputError, RefusedError) as error:
-                response = _error(request, 422, str(error))
+                response = error_page(request, 422, str(error))
+            except DamagedError as error:
+                log.warning("request failed", path=request.url.path, error=error.message)
+                detail = f"Nothing was sent, as {error.message}. Building the model again stores a new copy."
+                response = error_page(request, 500, detail)
             except PackhouseError as error:
                 log.warning("request failed", path=request.url.path, error=error.message)
                 # What follows the colon can name hosts and users.
-                response = _error(request, 503, error.message.partition(": ")[0])
+                response = error_page(request, 503, error.message.partition(": ")[0])
             response.headers.update(_HEADERS)
             return response
 

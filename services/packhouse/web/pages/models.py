@@ -15,6 +15,7 @@ from packhouse.web.build_view import as_yaml
 from packhouse.web.charts import Axis, Dot, Plot, Series, plot
 from packhouse.web.pages.frame import PAGE_SIZE, page, page_router
 from packhouse.web.pages.visitor import Visitor
+from packhouse.web.versions import version_builds
 from packhouse_shared import rest
 from packhouse_shared.config.schema import Name
 from packhouse_shared.errors import InputError
@@ -119,17 +120,13 @@ def _history(versions: list[_Version], axis: Axis, figures: Figures) -> Plot | N
 @router.get("/models/{name}")
 def show_model(name: Part, request: Request, caller: Visitor, service: TheService) -> Response:
     with service.database.read() as connection:
-        recent = browsing.recent_builds(connection, caller.project, name)
-        if not recent:
+        if not browsing.built_names(connection, caller.project, [name]):
             raise HTTPException(404, "this project has no build of such a model")
         model = StoredModel(connection, caller.project, name)
-        registered = {each.version: each.build_id for each in model.versions(_MOST_VERSIONS, None).items}
-        # A version is its registered build, or else its latest that passed.
-        ids = {row.version: row.id for row in reversed(recent) if row.status == "succeeded"} | registered
-        versions = [
-            _Version.read(connection, caller, each) for each in sorted(ids.values())[-_MOST_VERSIONS:]
-        ]
         channels, log = model.describe().channels, model.log(20, None).items
+        current = {stack[0] for stack in channels.values()}
+        shown = version_builds(model, _MOST_VERSIONS, current)
+        versions = [_Version.read(connection, caller, each) for each in shown.values()]
     size = Axis("size", formatting.size, from_zero=True)
     accuracy = Axis("PSNR", formatting.decibels)
     latency = Axis("latency", formatting.microseconds, from_zero=True)

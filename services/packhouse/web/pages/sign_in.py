@@ -1,12 +1,13 @@
 """Signing in with a token, and out again."""
 
+from http import HTTPStatus
 from urllib.parse import quote
 
 from fastapi import HTTPException, Request, Response
 
 from packhouse.api.auth import require
 from packhouse.api.service import TheService
-from packhouse.web.pages.frame import is_local_address, page, page_router, redirect
+from packhouse.web.pages.frame import SUBMIT_FORM, is_local_address, page_router, redirect, sign_in_page
 from packhouse.web.pages.visitor import COOKIE, Form
 from packhouse_shared.records.access import Scope
 
@@ -19,7 +20,7 @@ _SESSION_SECONDS = 14 * 24 * 3600
 def sign_in_form(request: Request, service: TheService, next: str = "") -> Response:
     if service.gate.is_open():
         return redirect("/builds")
-    return page(request, "sign_in.html", next=next, error=None)
+    return sign_in_page(request, 200, next, {}, None)
 
 
 @router.post("/sign-in")
@@ -29,8 +30,11 @@ def sign_in(request: Request, form: Form, service: TheService) -> Response:
         require(service.gate.admit(request, secret), Scope.READ, "signing in")
     except HTTPException as error:
         status = 403 if error.status_code == 401 else error.status_code
-        return page(request, "sign_in.html", status, next=wanted, error=error.detail)
+        return sign_in_page(request, status, wanted, form, error.detail)
     response = redirect(wanted if is_local_address(wanted) else "/builds")
+    if "config" in form and is_local_address(wanted) and wanted.partition("?")[0] == SUBMIT_FORM:
+        # The browser then posts these fields there, and the form shows them.
+        response.status_code = HTTPStatus.TEMPORARY_REDIRECT
     # Behind a TLS proxy, only the browser knows the scheme.
     secure = request.headers.get("origin", "").startswith("https:")
     response.set_cookie(COOKIE, quote(secret, safe=""), _SESSION_SECONDS, secure=secure, httponly=True)

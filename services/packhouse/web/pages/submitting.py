@@ -8,7 +8,7 @@ from fastapi import Depends, Request, Response
 from packhouse.api.auth import require
 from packhouse.api.builds import BuildId, accept, own_build
 from packhouse.api.service import TheService
-from packhouse.web.build_view import as_yaml
+from packhouse.web import config_text
 from packhouse.web.pages.frame import page, page_router, redirect
 from packhouse.web.pages.visitor import Form, OptionalId, Visitor
 from packhouse_shared.config import BuildConfig, parse_submitted
@@ -24,26 +24,16 @@ from packhouse_shared.text import decode
 
 router = page_router()
 
-_EXAMPLE = """\
-name: embeddings
-version: 1
-source:
-  huggingface: sentence-transformers/all-MiniLM-L6-v2
-targets:
-  - {format: coreml}
-  - {format: executorch, backend: xnnpack}
-gates:
-  min_psnr_db: 30
-"""
-
 
 def _earlier(build_id: BuildId, caller: Visitor, service: TheService) -> BuildRequest:
     with service.database.read() as connection:
         build = own_build(connection, caller, build_id)
         files = blobs.attached(connection, build_id, blobs.SUBMITTED)
-        config = parse_submitted(browsing.config_of(connection, build_id), files)
+        stored = browsing.config_of(connection, build_id)
+    config = parse_submitted(stored.config, files)
     kept = build.priority is not Priority.RELEASE or caller.may(Scope.RELEASE)
-    return BuildRequest(caller.project, config, files, build.priority if kept else Priority.NORMAL)
+    priority = build.priority if kept else Priority.NORMAL
+    return BuildRequest(caller.project, config, files, priority, text=stored.config_text)
 
 
 def _edited(caller: Visitor, service: TheService, like: OptionalId = None) -> BuildRequest | None:
@@ -68,7 +58,8 @@ def _typed(form: Form, caller: Visitor, edited: Edited) -> BuildRequest | InputE
         priority = form.get("priority", Priority.NORMAL)
         if priority not in list(Priority):
             raise InputError(f"priority: expected one of: {', '.join(Priority)}")
-        return BuildRequest(caller.project, parse_submitted(document.data, files), files, Priority(priority))
+        config = parse_submitted(document.data, files)
+        return BuildRequest(caller.project, config, files, Priority(priority), text=document.text)
     except InputError as error:
         return error
 
@@ -87,7 +78,10 @@ def _form(request: Request, text: str, priority: str, edited: Edited, error: Inp
 @router.get("/builds/new")
 def submit_form(request: Request, caller: Visitor, edited: Edited) -> Response:
     require(caller, Scope.BUILD, "submitting")
-    return _form(request, as_yaml(edited.data) if edited else _EXAMPLE, Priority.NORMAL, edited, None)
+    if edited is None:
+        return _form(request, config_text.EXAMPLE, Priority.NORMAL, None, None)
+    text = config_text.editable(edited.config, edited.text, edited.files)
+    return _form(request, text, edited.priority, edited, None)
 
 
 @router.post("/builds/new")
@@ -99,8 +93,14 @@ async def submit(
     edited: Edited,
     typed: Annotated[BuildRequest | InputError, Depends(_typed)],
 ) -> Response:
+    text, priority = form.get("config", ""), form.get("priority", Priority.NORMAL)
+    if drafted := config_text.for_hub_address(text):
+        return _form(request, drafted, priority, edited, None)
+    # With a token, this is the sign-in form handing the text back.
+    if "token" in form:
+        return _form(request, text, priority, edited, None)
     if isinstance(typed, InputError):
-        return _form(request, form.get("config", ""), form.get("priority", ""), edited, typed)
+        return _form(request, text, priority, edited, typed)
     return redirect(f"/builds/{(await accept(service, caller, typed)).build.id}")
 
 

@@ -1,15 +1,17 @@
 """Webhooks and their deliveries, for admins."""
 
 from typing import Annotated
+from urllib.parse import urlencode
 
-from fastapi import Depends, Request, Response
+from fastapi import Depends, HTTPException, Request, Response
 
 from packhouse.api import webhooks as api
 from packhouse.api.auth import require
 from packhouse.api.releases import Id
 from packhouse.api.service import TheService
 from packhouse.web.pages.frame import PAGE_SIZE, page, page_router, redirect
-from packhouse.web.pages.visitor import OptionalId, Visitor
+from packhouse.web.pages.visitor import Form, OptionalId, Visitor
+from packhouse_shared.records import outbox
 from packhouse_shared.records.access import Caller, Scope
 
 router = page_router()
@@ -25,23 +27,47 @@ Admin = Annotated[Caller, Depends(_admin)]
 
 @router.get("/webhooks")
 def list_webhooks(request: Request, caller: Admin, service: TheService) -> Response:
-    webhooks = [
-        (each, api.list_deliveries(each.id, caller, service, 1).items)
-        for each in api.list_webhooks(caller, service).items
-    ]
+    with service.database.read() as connection:
+        webhooks = [
+            (each, outbox.count_failing(connection, each.id), outbox.page(connection, each.id, 1, None).items)
+            for each in map(outbox.describe, outbox.listed(connection, caller.project))
+        ]
     return page(request, "webhooks.html", webhooks=webhooks)
 
 
 @router.get("/webhooks/{webhook_id}")
 def show_webhook(
-    webhook_id: Id, request: Request, caller: Admin, service: TheService, cursor: OptionalId = None
+    webhook_id: Id,
+    request: Request,
+    caller: Admin,
+    service: TheService,
+    cursor: OptionalId = None,
+    failing: bool = False,
+    sent: OptionalId = None,
 ) -> Response:
-    webhooks = {each.id: each for each in api.list_webhooks(caller, service).items}
-    deliveries = api.list_deliveries(webhook_id, caller, service, PAGE_SIZE, cursor)
-    return page(request, "webhook.html", webhook=webhooks[webhook_id], deliveries=deliveries, cursor=cursor)
+    with api.owning(service, caller, webhook_id, write=False) as connection:
+        values = {
+            "webhook": outbox.describe(outbox.listed(connection, caller.project, webhook_id)[0]),
+            "deliveries": outbox.page(connection, webhook_id, PAGE_SIZE, cursor, failing, sent or ""),
+            "failures": outbox.count_failing(connection, webhook_id),
+        }
+    return page(request, "webhook.html", cursor=cursor, failing=failing, **values)
 
 
 @router.post("/webhooks/{webhook_id}/deliveries/{delivery_id}/redeliver")
-def redeliver(webhook_id: Id, delivery_id: Id, caller: Admin, service: TheService) -> Response:
-    api.redeliver(webhook_id, delivery_id, caller, service)
-    return redirect(f"/webhooks/{webhook_id}")
+def redeliver(
+    webhook_id: Id,
+    delivery_id: Id,
+    caller: Admin,
+    service: TheService,
+    form: Form,
+    cursor: OptionalId = None,
+    failing: bool = False,
+) -> Response:
+    with api.owning(service, caller, webhook_id) as connection:
+        outbox.set_enabled(connection, webhook_id, True)
+        if not outbox.requeue(connection, webhook_id, delivery_id, form.get("seen")):
+            raise HTTPException(404, "this webhook has no such delivery")
+    place = {"cursor": cursor, "failing": failing, "sent": failing and delivery_id}
+    query = urlencode({key: value for key, value in place.items() if value})
+    return redirect(f"/webhooks/{webhook_id}{'?' * bool(query)}{query}#delivery-{delivery_id}")

@@ -6,12 +6,15 @@ const scrollToEnd = (log) => log && (log.scrollTop = log.scrollHeight);
 
 function isInUse(part) {
   const selection = getSelection();
-  return !selection.isCollapsed && selection.containsNode(part, true);
+  const isChoosing = part.contains(document.activeElement) && document.activeElement.matches("select");
+  return isChoosing || (!selection.isCollapsed && selection.containsNode(part, true));
 }
 
 // Replaces what a part holds, and keeps the reader's place in it.
 function update(part, fresh) {
-  if (!fresh || part.innerHTML === fresh.innerHTML || isInUse(part)) return;
+  if (!fresh) return;
+  for (const { id } of part.querySelectorAll("details[id][open]")) fresh.querySelector(`#${id}`)?.toggleAttribute("open", true);
+  if (part.innerHTML === fresh.innerHTML || isInUse(part)) return;
   const atEnd = part.scrollTop + part.clientHeight >= part.scrollHeight - 8;
   const link = part.contains(document.activeElement) && document.activeElement.getAttribute("href");
   part.replaceChildren(...fresh.childNodes);

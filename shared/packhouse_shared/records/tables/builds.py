@@ -44,6 +44,8 @@ builds = Table(
     Column("finished_at", Double, index=True),
     Column("error", JSON(none_as_null=True)),
     Column("manifest", Text),
+    # As it was typed, with its comments. Nothing is built from this.
+    Column("config_text", Text),
     UniqueConstraint("project", "active_key"),
     # It holds all that a search reads, as the rows are large.
     Index(None, "project", "id", "status", "name", "version"),
