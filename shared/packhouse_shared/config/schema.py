@@ -152,7 +152,7 @@ FilePath = Annotated[
     str, BeforeValidator(lambda path: path.replace("\\", "/") if isinstance(path, str) else path)
 ]
 
-Schema = TypeVar("Schema", bound=Section)
+Schema = TypeVar("Schema", bound=BaseModel)
 
 
 def validate(document: Document, schema: type[Schema]) -> Schema:
@@ -163,7 +163,7 @@ def validate(document: Document, schema: type[Schema]) -> Schema:
         data = {key: value for key, value in data.items() if key != SCHEMA_KEY}
     for location in _empty_values(data):
         keys = [canonical_key(part) for part in location if isinstance(part, str)]
-        if keys and schema.needs_value(keys):
+        if keys and issubclass(schema, Section) and schema.needs_value(keys):
             raise document.error(location, "this is empty; give it a value, or remove the key")
     try:
         return schema.model_validate(data)
