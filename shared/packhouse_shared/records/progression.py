@@ -1,5 +1,6 @@
 """What a job's end means for its build: the targets follow the capture, and the verdict follows the last."""
 
+from contextlib import suppress
 from typing import Any
 
 from pydantic import ValidationError
@@ -75,7 +76,9 @@ def _conclude(connection: Connection, build: Record, tally: Tally) -> None:
     if any(job.status in rest.ACTIVE for job in targets):
         return
     manifest = None
-    if config := _readable_config(build):
+    # A build whose config or results this process can't read must still end.
+    with suppress(ValidationError):
+        config = BuildConfig.model_validate(build.config)
         results = [TargetResult.model_validate_json(job.result) for job in targets]
         manifest = workflow.assemble(config, CaptureRecord.model_validate_json(capture.result), results)
     builds.end(
