@@ -1,19 +1,25 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# With pip and the lock: other installers, or a range of versions, fetch a torch of several gigabytes.
+PIP := $(BIN)/python -m pip install --disable-pip-version-check -c requirements.lock
 
 .PHONY: demo install test test-quick lint lock schemas
 
-demo: $(INSTALLED)
+demo: .venv/.worker
 	$(BIN)/packhouse build examples/embeddings.yaml --out dist
 
 install: $(INSTALLED)
 
-# With pip and the lock: other installers, or a range of versions, fetch a torch of several gigabytes.
+.venv/.worker: pyproject.toml requirements.lock
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) -e '.[worker]'
+	touch $@
+
 $(INSTALLED): pyproject.toml requirements.lock
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c requirements.lock -e '.[all,dev]'
-	touch $@
+	$(PIP) -e '.[all,dev]'
+	touch .venv/.worker $@
 
 test: lint
 	$(BIN)/python -m tests.support.servers install

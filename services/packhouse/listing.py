@@ -23,7 +23,11 @@ def try_listing(arguments: list[str]) -> bool:
 
 def print_listing(models: list[Needs], *, as_json: bool) -> None:
     names = sorted(
-        {name for each in models for name in (each.listed.operators if each.listed else each.operators)}
+        {
+            name
+            for each in models
+            for name in (*each.operators, *(each.listed.operators if each.listed else ()))
+        }
     )
     if as_json:
         details = (

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from packhouse.cli.output import warn
 from packhouse.web.report import write_report
-from packhouse_shared import outdir
+from packhouse_shared import installs, outdir
 from packhouse_shared.config import LoadedConfig, load_config
 from packhouse_shared.manifest import Manifest
 from packhouse_shared.settings.worker import WorkerSettings
@@ -33,6 +33,8 @@ def build(
 ) -> Manifest:
     """Packages and verifies a config's targets. `out` gets the packages, the manifest and the report."""
     loaded, out = config if isinstance(config, LoadedConfig) else load_config(Path(config)), Path(out)
+    for target in loaded.config.targets:
+        installs.require_format(target.format)
     with (
         outdir.claim(out, loaded.config) as output,
         nullcontext(context) if context else session() as context,

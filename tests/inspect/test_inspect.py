@@ -150,8 +150,8 @@ def test_what_is_not_a_package_is_named(tmp_path):
         "m.pt2": "packhouse build",
         "cut.zip": "truncated",
         "empty.mil": "is empty",
-        ".": "holds no Core ML model",
-        "photo.png": "not a model",
+        ".": "holds no package",
+        "photo.png": "not a package",
     }
     for name, message in expected.items():
         with pytest.raises(InputError, match=message):

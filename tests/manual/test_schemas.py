@@ -80,7 +80,7 @@ def test_every_config_in_the_examples_and_the_manual_is_valid():
         ("config", "source: {python: 'a.py:build', files: w.pt}", "source: {python: a.py}"),
         ("config", "source: {file: a.pt2, python: }", "source: {file: a.pt2, huggingface: a/b}"),
         ("config", "source: {huggingface: a/b, kv_cache: 64}", "source: {}"),
-        ("config", "targets: [Core ML, lite]", "targets: [onnx]"),
+        ("config", "targets: [Core ML, lite]", "targets: [caffe]"),
         ("config", "targets: {format: ExecuTorch}", "targets: []"),
         ("config", "targets: [{format: coreml, min_os: iOS 17}]", "targets: [{min_os: ios17}]"),
         ("config", "targets: [{format: coreml, min_os: 17}]", "targets: [{format: coreml, min_os: ios14}]"),

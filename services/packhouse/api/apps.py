@@ -14,6 +14,7 @@ from packhouse.api.builds import Limit, own_build
 from packhouse.api.service import Service, TheService
 from packhouse.release.server.gathering import pin_build
 from packhouse_shared.config.schema import Name
+from packhouse_shared.formats import FORMATS
 from packhouse_shared.operators import rest, why
 from packhouse_shared.operators.app import app_files
 from packhouse_shared.operators.check import check_all
@@ -155,9 +156,9 @@ def put_app_build(
         else parse_list(decode(given.operators.encode(), "operators"), "operators")
     )
     with own_app(service, caller, app_name, write=True) as app:
-        if given.from_app and given.format != "coreml":
+        if given.from_app and not FORMATS[given.format].is_in_system:
             selection = app.linked()
-            linked = selection.lite if given.format == "lite" else selection.executorch
+            linked = selection.of(given.format)
             if given.format == "executorch" and given.backends is None:
                 given.backends = selection.backends
         app.put_build(app_build, given, linked)

@@ -12,12 +12,11 @@ from packhouse.cli.options import Json
 from packhouse.cli.output import say
 from packhouse.cli.paths import require_existing, require_output
 from packhouse_shared.errors import InputError
+from packhouse_shared.formats import SUFFIXES
 
 if TYPE_CHECKING:
     from packhouse_shared.bench.results import PackageResult, Run
     from packhouse_shared.config.benchmarks import BenchmarkConfig
-
-_PACKAGE_SUFFIXES = (".pte", ".ptl", ".mlpackage", ".mlmodelc")
 
 
 def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
@@ -76,7 +75,7 @@ def bench(
         "only_dtypes": only_dtype, "budget": budget, "skip_slower_than": skip_slower_than,
         "timeout": timeout, "fresh": fresh, "runner": runner, "compute_units": compute_units,
     }  # fmt: skip
-    packages = [file for file in files if file.suffix.lower() in _PACKAGE_SUFFIXES]
+    packages = [file for file in files if file.suffix.lower() in SUFFIXES]
     if packages:
         if len(packages) < len(files) or check or plan or write_log or threads or device == "meta":
             raise InputError(

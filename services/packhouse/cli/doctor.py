@@ -25,7 +25,7 @@ def doctor(as_json: Json = False) -> None:
         print("\n".join(f"{name:<12}{text}" for name, text in findings.items()))
 
 
-def _absent(extra: extras.Extra) -> str | None:
+def _absent(extra: str) -> str | None:
     missing = extras.missing_modules(extra)
     return f"no: {', '.join(missing)} missing. Run: {extras.install_line(extra)}" if missing else None
 

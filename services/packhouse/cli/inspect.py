@@ -7,9 +7,15 @@ import typer
 
 from packhouse.cli.options import Json
 from packhouse.cli.paths import require_package
+from packhouse_shared.formats import KINDS
 
-_KINDS = "an .mlpackage, .mlmodelc or .mlmodel, a zip of one, MIL text, a .pte or a .ptl"
-Package = Annotated[Path, typer.Argument(help=f"The package: {_KINDS}.", show_default=False)]
+Package = Annotated[
+    Path,
+    typer.Argument(
+        help=f"The package: {KINDS}; or Core ML as .mlmodelc, .mlmodel, a zip or MIL text.",
+        show_default=False,
+    ),
+]
 
 
 def inspect(file: Package, as_json: Json = False) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from packhouse.cli.output import printable
 from packhouse_shared.interface import format_shape
 from packhouse_shared.readers.description import DescribedTensor, Description
+from packhouse_shared.readers.graph_description import GraphDescription
 from packhouse_shared.readers.mil.report.description import CoreMLDescription, FunctionDescription
 from packhouse_shared.readers.pte import PteDescription
 from packhouse_shared.readers.ptl import PtlDescription
@@ -58,12 +59,14 @@ def print_description(description: Description) -> None:
     weights = size_text(description.weight_bytes)
     if isinstance(description, CoreMLDescription):
         _coreml(description)
-        if by_type := description.weight_bytes_by_type:
-            weights += ": " + ", ".join(f"{dtype} {size_text(size)}" for dtype, size in by_type.items())
     elif isinstance(description, PteDescription):
         _executorch(description)
     elif isinstance(description, PtlDescription):
         _lite(description)
+    elif isinstance(description, GraphDescription):
+        _graphs(description)
+    if by_type := getattr(description, "weight_bytes_by_type", None):
+        weights += ": " + ", ".join(f"{dtype} {size_text(size)}" for dtype, size in by_type.items())
     _section("weights", [weights])
     _section("operators", _counts(description.operators), wrap=True)
     for warning in description.warnings:
@@ -126,6 +129,18 @@ def _executorch(description: PteDescription) -> None:
     for name, use in delegation.backends.items():
         _section("backend", [f"{name}, in {use.calls} calls", *_counts(use.operators or {})], wrap=True)
     _section("portable", _counts(delegation.portable), wrap=True)
+
+
+def _graphs(description: GraphDescription) -> None:
+    _section("format", [description.title])
+    _section(
+        "about", _columns([(key, each[:_LONGEST_VALUE]) for key, each in description.about.items() if each])
+    )
+    for method in description.methods:
+        _section("method", [method.name])
+        _tensors("inputs", method.inputs)
+        _tensors("outputs", method.outputs)
+        _tensors("states", method.states)
 
 
 def _lite(description: PtlDescription) -> None:

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from packhouse_shared.errors import InputError
+from packhouse_shared.formats import FormatName
 
 DEFAULT_CONFIG = Path("packhouse.yaml")
 DEFAULT_OUT = Path("dist")
@@ -22,9 +23,9 @@ Config = Annotated[Path, typer.Argument(help="The model config, in YAML or JSON.
 BuildOut = Annotated[Path, typer.Option("--out", "-o", help="The folder for the packages and manifest.json.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show what converters and runtimes print.")]
 
-Runtime = Literal["coreml", "executorch", "lite"]
+Runtime = FormatName
 ListsOut = Annotated[Path, typer.Option("--out", "-o", help="The folder to write to.", show_default=False)]
-RuntimeVersion = Annotated[str | None, typer.Option(help="Its ExecuTorch or PyTorch release.")]
+RuntimeVersion = Annotated[str | None, typer.Option(help="Its runtime's release.")]
 Backends = Annotated[str | None, typer.Option(help="The backends it links, between commas.")]
 MinOs = Annotated[str | None, typer.Option(help="The oldest system it runs on, such as ios16.")]
 JUnit = Annotated[Path | None, typer.Option(help="Write a JUnit report, with a test for each package.")]

@@ -7,7 +7,9 @@ import typer
 from packhouse.cli import extras
 from packhouse.cli.options import Data, choose
 from packhouse.cli.records import service_settings
+from packhouse_shared import installs
 from packhouse_shared.errors import InputError
+from packhouse_shared.formats import FORMATS
 
 
 def serve(
@@ -40,7 +42,9 @@ def serve(
 def worker(
     queues: Annotated[
         str,
-        typer.Option(envvar="PACKHOUSE_QUEUES", help="Of capture, coreml, executorch, lite. By default all."),
+        typer.Option(
+            envvar="PACKHOUSE_QUEUES", help=f"Of capture, {', '.join(FORMATS)}. By default all installed."
+        ),
     ] = "",
     data: Data = None,
 ) -> None:
@@ -52,7 +56,10 @@ def worker(
             "a worker needs PACKHOUSE_DATABASE_URL, PACKHOUSE_REDIS_URL and PACKHOUSE_S3_BUCKET. "
             "Without them, `packhouse serve` has a worker of its own"
         )
-    from packhouse_shared.records.queue import QUEUES
+    from packhouse_shared.records.queue import CAPTURE_QUEUE, QUEUES
     from packhouse_workers.queue.fleet import work
 
-    work(settings, choose([queues], QUEUES, "queue") or QUEUES)
+    chosen = choose([queues], QUEUES, "queue") or [CAPTURE_QUEUE, *installs.installed_formats()]
+    for name in FORMATS.keys() & chosen:
+        installs.require_format(name)
+    work(settings, chosen)

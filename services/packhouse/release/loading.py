@@ -2,30 +2,33 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from packhouse_shared.formats import FORMATS
 from packhouse_shared.interface import Dimension, Method, Port, Range, admits, format_shape
 from packhouse_shared.operators.check import AppBuild, Verdict, check
-from packhouse_shared.operators.versions import RUNTIME_FLOORS, ios_release, system_level
+from packhouse_shared.operators.versions import ios_release, system_level
 from packhouse_shared.release.pinned import PinnedModel, PinnedPackage
-from packhouse_shared.release.policy import PlatformName
+from packhouse_shared.release.policy import PLATFORMS, PlatformName
 
 _APPLE_BACKENDS = ("CoreMLBackend", "MPSBackend")
 
 
 def runs_on(package: PinnedPackage, platform: PlatformName | None) -> bool:
-    apple_only = package.format == "coreml" or any(each in _APPLE_BACKENDS for each in package.needs.backends)
-    return platform != "android" or not apple_only
+    if platform == "android" and any(each in _APPLE_BACKENDS for each in package.needs.backends):
+        return False
+    return platform is None or platform in FORMATS[package.format].floors
 
 
 def lowest_system(package: PinnedPackage, platform: PlatformName) -> int | None:
     """The iOS release or Android API level that the package and its runtime need."""
     own = system_level(package.needs.min_os) if package.needs.min_os and platform == "ios" else None
-    return max(filter(None, [own, RUNTIME_FLOORS.get(package.format, {}).get(platform)]), default=None)
+    return max(filter(None, [own, FORMATS[package.format].floors.get(platform)]), default=None)
 
 
 def platform_of(build: AppBuild) -> PlatformName | None:
     if build.min_os:
         return "android" if ios_release(build.min_os) is None else "ios"
-    return "ios" if build.format == "coreml" else None
+    able = [name for name in PLATFORMS if not build.format or name in FORMATS[build.format].floors]
+    return able[0] if len(able) == 1 else None
 
 
 def offered(model: PinnedModel, platform: PlatformName | None) -> list[PinnedPackage]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from packhouse.release.facts import Facts
 from packhouse.release.loading import best_package, lowest_system, offered, platform_of, runs_on
+from packhouse_shared.formats import FORMATS
 from packhouse_shared.manifest import Package
 from packhouse_shared.operators.app import select
 from packhouse_shared.operators.check import AppBuild
@@ -15,14 +16,16 @@ from packhouse_shared.release.policy import PLATFORMS, ModelChecks, Platform, Pl
 from packhouse_shared.release.rest import RequestedBuild
 from packhouse_shared.text import decode
 
-_PREFERRED = ("coreml", "executorch", "lite")
-
 
 @dataclass(frozen=True)
 class PlacedBuild:
     build: AppBuild
     platform: PlatformName | None
     from_release: bool = False
+
+    @property
+    def is_in_system(self) -> bool:
+        return bool(self.build.format and FORMATS[self.build.format].is_in_system)
 
     @classmethod
     def of(cls, given: RequestedBuild) -> "PlacedBuild":
@@ -107,7 +110,7 @@ class Plan:
         def too_new(package: PinnedPackage) -> bool:
             return min_os is not None and (lowest_system(package, name) or 0) > system_level(min_os)
 
-        return sorted(usable, key=lambda package: (too_new(package), _PREFERRED.index(package.format)))[:1]
+        return sorted(usable, key=lambda package: (too_new(package), [*FORMATS].index(package.format)))[:1]
 
     def carried_by(self, candidate: PlacedBuild, model: PinnedModel) -> list[PinnedPackage]:
         wanted = {candidate.platform} if candidate.platform else set(PLATFORMS)
@@ -115,14 +118,14 @@ class Plan:
 
     def as_recorded(self, candidate: PlacedBuild) -> AppBuild:
         """A Core ML build that gives no `min_os` has at least the one that its Swift package declares."""
-        if candidate.build.format != "coreml" or candidate.build.min_os:
+        if candidate.build.min_os or not candidate.is_in_system:
             return candidate.build
         lowest = max((lowest_system(package, "ios") or 0 for _, package in self.lock.on("ios")), default=0)
         return replace(candidate.build, min_os=f"ios{lowest}" if lowest else None)
 
     def _linked(self, candidate: PlacedBuild) -> PlacedBuild:
         build = candidate.build
-        if build.format == "coreml":
+        if candidate.is_in_system or not build.format:
             return candidate
         # Of unknown platform, it can count only on what every platform's list has.
         carried = [package for model in self.models for package in self.carried_by(candidate, model)]
@@ -130,7 +133,7 @@ class Plan:
         platforms = {name for package in own for name in package.platforms}
         everywhere = [package for package in own if candidate.platform or set(package.platforms) == platforms]
         selection = select([package.requirements() for package in everywhere])
-        linked = selection.lite if build.format == "lite" else selection.executorch
+        linked = selection.of(build.format)
         backends = selection.backends if build.backends is None else build.backends
         return replace(candidate, build=replace(build, operators=linked, backends=backends))
 

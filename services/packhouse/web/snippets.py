@@ -2,13 +2,16 @@
 
 import json
 import math
+import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from packhouse.release.layout.swift import literal as swift_text
+from packhouse_shared.formats import update_name
 from packhouse_shared.interface import Feature, Method, Range
 from packhouse_shared.manifest import Package
 from packhouse_shared.readers.mil.rules import usable_units
+from packhouse_shared.readers.onnx import METHOD_INPUT
 
 # For each type: the element in Swift, and the array in Kotlin where the runtimes take one.
 _TYPES = {
@@ -42,6 +45,10 @@ def snippets(package: Package, images: frozenset[str]) -> list[Snippet]:
         return [Snippet("Swift", _core_ml(file, method, len(package.methods) > 1, images, units))]
     if package.format == "lite":
         return [Snippet("Kotlin", _kotlin(file, method, "org.pytorch", "LiteModuleLoader", "IValue"))]
+    if package.format == "onnx":
+        return [Snippet("Kotlin", _onnx_kotlin(file, method, len(package.methods) > 1))]
+    if package.format != "executorch":
+        return []
     swift = Snippet("Swift", _executorch_swift(file, method))
     if package.details.get("backend") == "coreml":
         return [swift]
@@ -132,3 +139,36 @@ def _kotlin(file: PurePosixPath, method: Method, library: str, loader: str, valu
         tensor = made if array else f'TODO("a {each.dtype} tensor") as Tensor'
         lines.append(f"    {value}.from({tensor}),  // {_kotlin_text(each.name)}")
     return [*lines, ")"]
+
+
+def _zeros(tensor: Feature) -> str:
+    size = math.prod(_largest(tensor)) * int(re.sub(r"\D", "", tensor.dtype) or 8) // 8
+    return f"ByteBuffer.allocateDirect({size}).order(ByteOrder.nativeOrder())"
+
+
+def _fed(method: Method) -> list[Feature]:
+    """The inputs, and the state that the app keeps."""
+    return [*_inputs(method), *(Feature(**dict(each)) for each in method.state)]
+
+
+def _feeding_back(method: Method) -> list[str]:
+    return [f"// Next time, give {each.name} the output {update_name(each.name)}." for each in method.state]
+
+
+def _onnx_kotlin(file: PurePosixPath, method: Method, several: bool) -> list[str]:
+    lines = [
+        "import ai.onnxruntime.*",
+        "import java.nio.*",
+        "",
+        "// The runtime loads by path, so copy the asset to filesDir first.",
+        "val environment = OrtEnvironment.getEnvironment()",
+        f"val session = environment.createSession(context.filesDir.resolve({_kotlin_text(file.name)}).path)",
+        "val outputs = session.run(mapOf(",
+        *([f'    "{METHOD_INPUT}" to OnnxTensor.createTensor(environment, 0L),'] if several else []),
+    ]
+    for each in _fed(method):
+        kind = {"float32": "FLOAT", "float64": "DOUBLE"}.get(each.dtype, each.dtype.upper())
+        shape = f"longArrayOf({', '.join(map(str, _largest(each)))})"
+        tensor = f"OnnxTensor.createTensor(environment, {_zeros(each)}, {shape}, OnnxJavaType.{kind})"
+        lines.append(f"    {_kotlin_text(each.name)} to {tensor},")
+    return [*lines, "))", *_feeding_back(method)]

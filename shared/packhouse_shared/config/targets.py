@@ -23,9 +23,11 @@ from packhouse_shared.config.schemes import (
     SchemeName,
     core_ml_objection,
     executorch_objection,
+    onnx_objection,
     parse_scheme,
 )
 from packhouse_shared.documents import canonical_key, suggestion
+from packhouse_shared.formats import FORMATS, SPELLINGS, named
 from packhouse_shared.repair_names import REPAIRS
 
 # The folder and the file that a build writes beside its targets' folders.
@@ -122,15 +124,16 @@ class LiteTarget(Target):
     def _one_scheme(self) -> Self:
         for key in ("overrides", "correct_bias", "correct_rounding"):
             if getattr(self, key):
-                raise problem("applies only to coreml and executorch targets", key)
+                raise problem("does not apply to lite targets", key)
         return self
 
 
-TARGET_TYPES: dict[str, type[Target]] = {
-    "coreml": CoreMLTarget,
-    "executorch": ExecuTorchTarget,
-    "lite": LiteTarget,
-}
+class OnnxTarget(Target):
+    def objection(self, scheme: str) -> str | None:
+        return onnx_objection(scheme)
+
+
+TARGET_TYPES: dict[str, type[Target]] = {name: named(row.target) for name, row in FORMATS.items()}
 
 
 def _by_format(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
@@ -146,7 +149,7 @@ def _by_format(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
                 raise problem(f"unknown key; {suggestion(str(typed), known)}", typed)
         raise problem(f"this key is required; one of: {', '.join(TARGET_TYPES)}", "format")
     try:
-        format_name = match_word(value[key], tuple(TARGET_TYPES))
+        format_name = match_word(value[key], tuple(TARGET_TYPES), **SPELLINGS)
     except PydanticCustomError as error:
         raise problem(error.message(), key) from None
     return TARGET_TYPES[format_name].model_validate(value | {key: format_name})
@@ -155,10 +158,13 @@ def _by_format(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
 def _keys_by_format(union: dict[str, Any]) -> dict[str, Any]:
     """With `if`, an editor reports a mistake in this format's keys, not that no format fits."""
     cases = [
-        {"if": {"properties": {"format": words([name])}, "required": ["format"]}, "then": keys}
+        {
+            "if": {"properties": {"format": words([name], FORMATS[name].spellings)}, "required": ["format"]},
+            "then": keys,
+        }
         for name, keys in zip(TARGET_TYPES, union["anyOf"], strict=True)
     ]
-    formats = words(TARGET_TYPES)
+    formats = words(TARGET_TYPES, SPELLINGS)
     return either(
         {"type": "object", "properties": {"format": formats}, "required": ["format"], "allOf": cases}, formats
     )

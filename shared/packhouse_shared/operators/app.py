@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from packhouse_shared.errors import InputError
+from packhouse_shared.formats import NOTICE, FormatName
 from packhouse_shared.operators.changes import Item, additions
 from packhouse_shared.operators.graph import Graph, builtin_graph
+from packhouse_shared.operators.kernels import kernel_files, kernel_list
 from packhouse_shared.operators.lists import OperatorList, merge
 from packhouse_shared.operators.names import IDENTIFIER, check_names
-from packhouse_shared.operators.native import NOTICE, executorch_snippets, mobile_header
-from packhouse_shared.operators.needs import Format, Needs
+from packhouse_shared.operators.native import executorch_snippets, mobile_header
+from packhouse_shared.operators.needs import Needs
 from packhouse_shared.operators.provenance import in_order, model_configs, model_records
 from packhouse_shared.operators.reading import parse_list
 from packhouse_shared.operators.selection import Mode, executorch_list, lite_list
@@ -27,32 +29,44 @@ EVERY_OPERATOR = "all"
 
 @dataclass(frozen=True)
 class Selection:
-    """What an app links, for each runtime. Core ML is part of the system, and needs nothing."""
+    """What an app links, for each runtime. One that is part of the system needs nothing."""
 
     lite: OperatorList = field(default_factory=OperatorList)
     executorch: OperatorList = field(default_factory=OperatorList)
     backends: list[str] = field(default_factory=list)
+    # Of every format with a list of its own kind.
+    kernels: OperatorList = field(default_factory=OperatorList)
+
+    @property
+    def by_format(self) -> dict[str, OperatorList]:
+        own = {name: OperatorList(kernels={name: each}) for name, each in self.kernels.kernels.items()}
+        return {"executorch": self.executorch, "lite": self.lite} | own
+
+    def of(self, format_name: str) -> OperatorList:
+        return self.by_format.get(format_name, OperatorList())
 
     @property
     def whole(self) -> OperatorList:
-        return merge([self.lite, self.executorch])
+        return merge([self.lite, self.executorch, self.kernels])
 
     def additions(self, new: "Selection") -> list[Item]:
         backends = [Item("backend", name) for name in new.backends if name not in self.backends]
-        return [*additions(self.lite, new.lite), *additions(self.executorch, new.executorch), *backends]
+        pairs = ((self.lite, new.lite), (self.executorch, new.executorch), (self.kernels, new.kernels))
+        return [*(item for pair in pairs for item in additions(*pair)), *backends]
 
     def to_json(self) -> dict[str, Any]:
         return {
             "lite": list_data(self.lite),
             "executorch": list_data(self.executorch),
             "backends": self.backends,
-        }
+        } | ({"kernels": list_data(self.kernels)["kernels"]} if self.kernels.kernels else {})
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Selection":
         check_names(data["backends"], IDENTIFIER, "a backend")
         lite, executorch = (parse_list(json.dumps(data[key]), key) for key in ("lite", "executorch"))
-        return cls(lite, executorch, data["backends"])
+        kernels = parse_list(json.dumps({"kernels": data.get("kernels")}), "kernels")
+        return cls(lite, executorch, data["backends"], kernels)
 
 
 def select(models: Sequence[Needs], graph: Graph | None = None, mode: Mode = "safe") -> Selection:
@@ -61,6 +75,7 @@ def select(models: Sequence[Needs], graph: Graph | None = None, mode: Mode = "sa
         lite=lite_list((model for model in models if model.format == "lite"), graph or builtin_graph(), mode),
         executorch=executorch_list(programs),
         backends=sorted({name for model in programs for name in model.backends}),
+        kernels=kernel_list(models),
     )
 
 
@@ -86,7 +101,9 @@ def compare(
 def app_files(linked: Selection, models: Iterable[Needs], **settings: str) -> dict[str, str]:
     """By path. `settings` are recorded as provenance."""
     models = in_order(models)
-    files = {SELECTED: list_text(linked.whole), "selected_mobile_ops.h": mobile_header(linked.lite)}
+    pytorchs = merge([linked.lite, linked.executorch])
+    files = {SELECTED: list_text(pytorchs), "selected_mobile_ops.h": mobile_header(linked.lite)}
+    files |= kernel_files(linked.kernels)
     snippets = {SELECTED: list_text(linked.executorch)} | executorch_snippets(
         linked.executorch, linked.backends
     )
@@ -125,7 +142,7 @@ def earlier_selection(folder: Path, models: Iterable[Needs], **settings: str) ->
         return None
 
 
-def read_linked(path: Path, runtime: Format | None = None) -> OperatorList:
+def read_linked(path: Path, runtime: FormatName | None = None) -> OperatorList:
     """What a build links that was made from this list or folder of lists, or for just these models."""
     if path.name.lower() == EVERY_OPERATOR and not path.exists():
         return OperatorList(include_all_operators=True, include_all_non_op_selectives=True)

@@ -10,10 +10,10 @@ from packhouse_shared.config.load import placed
 from packhouse_shared.config.schema import FilePath, Name, OneOrMore, Section, problem, spelled, validate
 from packhouse_shared.documents import Document, canonical_key, load_document
 from packhouse_shared.errors import InputError
+from packhouse_shared.formats import SPELLINGS, FormatName
 from packhouse_shared.operators.app import read_linked
 from packhouse_shared.operators.check import AppBuild
 from packhouse_shared.operators.lists import OperatorList
-from packhouse_shared.operators.needs import Format
 from packhouse_shared.operators.versions import ios_release, release
 
 
@@ -31,7 +31,7 @@ def _parsed_by(parse: Callable[[str], object]) -> AfterValidator:
 class BuildFacts(Section):
     """All of an app build but its name and its operator list."""
 
-    format: Annotated[Format, spelled(Format)]
+    format: Annotated[FormatName, spelled(FormatName, **SPELLINGS)]
     runtime_version: Annotated[str, _parsed_by(release)] | None = None
     backends: Annotated[OneOrMore[Name], Field(max_length=100)] | None = None
     min_os: Annotated[str, _parsed_by(ios_release)] | None = None

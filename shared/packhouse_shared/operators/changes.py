@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from packhouse_shared.operators.lists import ALL_OVERLOADS, ROOT, TRAINING, OperatorList, key_dtypes
+from packhouse_shared.operators.lists import ALL_OVERLOADS, ROOT, TRAINING, OperatorList, Sets, key_dtypes
+from packhouse_shared.readers.graphs import EVERY_TYPE
 
 Kind = Literal[
     "format", "operator", "overload", "dtype", "custom_class", "build_feature", "backend",
@@ -31,6 +32,8 @@ def additions(old: OperatorList, new: OperatorList) -> list[Item]:
     if new.include_all_operators:
         return [Item("operator", "*", "every operator")]
     items = list(_operators(old, new))
+    for runtime, kernels in sorted(new.kernels.items()):
+        items += missing_kernels(kernels, old.kernels.get(runtime, {}))
     for name, keys in sorted(new.et_kernel_metadata.items()):
         if old.flags(name) is not None:
             items += missing_dtypes(name, keys, old.et_kernel_metadata.get(name, frozenset()))
@@ -47,6 +50,19 @@ def missing_dtypes(operator: str, wanted_keys: frozenset[str], keys: frozenset[s
     built = f"the kernel is built for {', '.join(sorted(linked))}"
     names = ["every dtype"] if wanted is None else sorted(wanted - linked)
     return [Item("dtype", f"{name} of {operator}", built) for name in names]
+
+
+def missing_kernels(wanted: Sets, linked: Sets) -> Iterator[Item]:
+    for name, variants in sorted(wanted.items()):
+        if name not in linked:
+            yield Item("operator", name)
+            continue
+        versions = ", ".join(sorted(filter(str.isdigit, linked[name]), key=int))
+        for each in sorted(variants - linked[name]):
+            if each.isdigit():
+                yield Item("operator_version", f"{each} of {name}", f"the build has {versions}")
+            elif EVERY_TYPE not in linked[name]:
+                yield Item("dtype", f"{each} of {name}")
 
 
 def _operators(old: OperatorList, new: OperatorList) -> Iterator[Item]:

@@ -4,10 +4,12 @@ import re
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from packhouse_shared.operators.changes import Item, Kind, missing_dtypes
+from packhouse_shared.formats import FORMATS, FormatName
+from packhouse_shared.operators.changes import Item, Kind, missing_dtypes, missing_kernels
+from packhouse_shared.operators.kernels import kernel_list
 from packhouse_shared.operators.lists import ROOT, OperatorList, base_name
 from packhouse_shared.operators.names import is_always_there
-from packhouse_shared.operators.needs import Format, Needs
+from packhouse_shared.operators.needs import Needs
 from packhouse_shared.operators.versions import ios_release, lite_limits, release
 
 _MOST_NAMES_SHOWN = 8
@@ -19,7 +21,7 @@ class AppBuild:
     """What a build of an app links. Its operators must be known; whatever else is None goes unchecked."""
 
     build: str
-    format: Format | None = None
+    format: FormatName | None = None
     runtime_version: str | None = None
     operators: OperatorList | None = None
     backends: list[str] | None = None
@@ -71,14 +73,15 @@ def check(needs: Needs, build: AppBuild) -> Verdict:
     if build.format not in (None, needs.format):
         verdict.missing.append(Item("format", needs.format, f"the build runs {build.format}"))
     else:
-        if needs.format != "coreml":
+        row = FORMATS[needs.format]
+        if not row.is_in_system:
             _operators(needs, build.operators, verdict)
             _backends(needs, build.backends, verdict)
-        if needs.format == "executorch":
-            _executorch_version(needs, build, verdict)
+        if row.release_matters:
+            _runtime_version(needs, build, verdict)
         if needs.format == "lite":
             _lite_versions(needs, build, verdict)
-        if needs.format == "coreml" or needs.min_os or "coreml" in map(_backend_word, needs.backends):
+        if row.is_in_system or needs.min_os or "coreml" in map(_backend_word, needs.backends):
             _opset(needs, build, verdict)
     verdict.loads = not verdict.obstacles
     return verdict
@@ -90,8 +93,15 @@ def check_all(packages: list[Needs], build: AppBuild) -> list[Verdict]:
     def is_own(needs: Needs) -> bool:
         if build.format:
             return needs.format == build.format
-        # An operator list says nothing about Core ML.
-        return needs.format != "coreml" or build.operators is None or build.min_os is not None
+        row, linked = FORMATS[needs.format], build.operators
+        if linked is None:
+            return True
+        # An operator list says nothing about the system, or about runtimes with another kind of list.
+        if row.is_in_system:
+            return build.min_os is not None
+        if row.lists_kernels:
+            return linked.include_all_operators or needs.format in linked.kernels
+        return bool(linked.operators) or not linked.kernels
 
     served = {needs.label for needs in packages if is_own(needs)}
     return [check(each, build) for each in packages if is_own(each) or each.label not in served]
@@ -102,6 +112,11 @@ def _operators(needs: Needs, linked: OperatorList | None, verdict: Verdict) -> N
         verdict.unknown = "its operators are not known: give its operator list, or `all` for a whole runtime"
         return
     if linked.include_all_operators:
+        return
+    if FORMATS[needs.format].lists_kernels:
+        verdict.missing += missing_kernels(
+            kernel_list([needs]).kernels[needs.format], linked.kernels.get(needs.format, {})
+        )
         return
     keys = needs.listed.et_kernel_metadata if needs.listed else needs.kernel_keys
     for name in needs.operators:
@@ -178,17 +193,20 @@ def _backends(needs: Needs, linked: list[str] | None, verdict: Verdict) -> None:
         )
 
 
-def _executorch_version(needs: Needs, build: AppBuild, verdict: Verdict) -> None:
+def _runtime_version(needs: Needs, build: AppBuild, verdict: Verdict) -> None:
+    row = FORMATS[needs.format]
     if not build.runtime_version:
         verdict.unchecked.append("runtime_version: the build gives none")
     elif not needs.exporter_version:
-        verdict.unchecked.append("runtime_version: a .pte doesn't say what wrote it; check its manifest.json")
+        verdict.unchecked.append(
+            f"runtime_version: a {row.suffix} doesn't say what wrote it; check its manifest.json"
+        )
     else:
         runtime, exporter = release(build.runtime_version), release(needs.exporter_version)
         if runtime < exporter:
-            detail = f"the build has ExecuTorch {build.runtime_version}, older than the exporter"
+            detail = f"the build has {row.title} {build.runtime_version}, older than the exporter"
             verdict.missing.append(Item("runtime_version", needs.exporter_version, detail))
-        elif runtime > (exporter[0], exporter[1] + 1):
+        elif needs.format == "executorch" and runtime > (exporter[0], exporter[1] + 1):
             verdict.warnings.append(
                 f"ExecuTorch promises to load a file from {needs.exporter_version} only through the next "
                 f"minor release, and the build has {build.runtime_version}"
@@ -208,10 +226,13 @@ def _lite_versions(needs: Needs, build: AppBuild, verdict: Verdict) -> None:
 
 
 def _opset(needs: Needs, build: AppBuild, verdict: Verdict) -> None:
+    row = FORMATS[needs.format]
     if not needs.min_os:
-        verdict.unchecked.append("min_os: the package doesn't state its Core ML opset")
-    elif not build.min_os and needs.format == "coreml":
-        verdict.unknown = "its operators are not known: give its min_os, as Core ML's come with the system"
+        verdict.unchecked.append("min_os: the package doesn't state its opset")
+    elif not build.min_os and row.is_in_system:
+        verdict.unknown = (
+            f"its operators are not known: give its min_os, as {row.title}'s come with the system"
+        )
     elif not build.min_os:
         verdict.unchecked.append("min_os: the build gives none")
     elif (ios_release(build.min_os) or 0) < (ios_release(needs.min_os) or 0):

@@ -52,10 +52,13 @@ class OperatorList:
     include_all_operators: bool = False
     # Keeps every dtype, custom class and build feature.
     include_all_non_op_selectives: bool = False
+    # For each format with a list of its own kind: each operator's versions and types.
+    kernels: Mapping[str, Sets] = field(default_factory=dict)
 
     @property
     def roots(self) -> list[str]:
-        return sorted(name for name, flags in self.operators.items() if flags & ROOT)
+        own = (name for name, flags in self.operators.items() if flags & ROOT)
+        return sorted({*own, *(name for each in self.kernels.values() for name in each)})
 
     def flags(self, operator: str) -> int | None:
         """The flags of the entries that select an operator, or None where none does."""
@@ -75,8 +78,11 @@ def merge(lists: Iterable[OperatorList]) -> OperatorList:
     keys: set[tuple[str, frozenset[str]]] = set()
     classes: set[str] = set()
     features: set[str] = set()
+    kernels: dict[str, set[tuple[str, frozenset[str]]]] = {}
     all_operators = all_others = False
     for each in lists:
+        for runtime, listed in each.kernels.items():
+            kernels.setdefault(runtime, set()).update(listed.items())
         entries.update(each.operators.items())
         dtypes.update(each.kernel_metadata.items())
         keys.update(each.et_kernel_metadata.items())
@@ -95,6 +101,7 @@ def merge(lists: Iterable[OperatorList]) -> OperatorList:
         build_features=frozenset(features),
         include_all_operators=all_operators,
         include_all_non_op_selectives=all_others,
+        kernels={runtime: _unite(listed) for runtime, listed in kernels.items()},
     )
 
 

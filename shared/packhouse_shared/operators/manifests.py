@@ -8,10 +8,11 @@ from typing import cast
 from pydantic import ValidationError
 
 from packhouse_shared.errors import InputError
+from packhouse_shared.formats import FORMATS, FormatName
 from packhouse_shared.hashing import hash_path
 from packhouse_shared.manifest import Manifest, Package
 from packhouse_shared.operators.lists import OperatorList
-from packhouse_shared.operators.needs import Format, Needs, Trace
+from packhouse_shared.operators.needs import Needs, Trace
 from packhouse_shared.operators.sources import read_package, with_hash
 
 
@@ -27,12 +28,12 @@ def package_needs(manifest: Manifest, package: Package, folder: Path) -> Needs:
 
 
 def recorded_needs(manifest: Manifest, package: Package, listed: OperatorList | None) -> Needs:
-    """Without opening the package: from its entry, and for ExecuTorch from the operator list beside it."""
+    """Without opening the package: from its entry, and from the operator list beside it."""
     details = package.details
     traced = details.get("traced_operators")
-    keys = listed.et_kernel_metadata if listed else {}
+    keys = listed.kernels.get(package.format, listed.et_kernel_metadata) if listed else {}
     needs = Needs(
-        format=cast(Format, package.format),
+        format=cast(FormatName, package.format),
         name=manifest.name,
         operators=package.operators,
         backends=package.backends,
@@ -47,7 +48,8 @@ def recorded_needs(manifest: Manifest, package: Package, listed: OperatorList | 
 
 
 def _named(needs: Needs, manifest: Manifest, package: Package) -> Needs:
-    exporter = manifest.tools.get("executorch") if needs.format == "executorch" else None
+    row = FORMATS[needs.format]
+    exporter = manifest.tools.get(row.tools[0]) if row.release_matters else None
     return replace(
         needs, name=manifest.name, version=manifest.version, asset=package.path, exporter_version=exporter
     )

@@ -12,6 +12,8 @@ from packhouse_shared.errors import InputError
 OPERATOR = re.compile(r"\w{1,100}::\w{1,200}(?:\.\w{1,200})?", re.ASCII)
 IDENTIFIER = re.compile(r"\w{1,200}", re.ASCII)
 KERNEL_KEY = re.compile(r"default|v1(?:/\d{1,2};[\d,]*(?:\|\d{1,2};[\d,]*)*)?", re.ASCII)
+KERNEL_NAME = re.compile(r"[A-Za-z_][\w.:-]{0,200}", re.ASCII)
+KERNEL_VARIANT = re.compile(r"\d{1,9}|every type|(?:in|out)put \d [\w:]{1,40}", re.ASCII)
 KERNEL_TAG = re.compile(r"[ -~]{1,200}")
 
 

@@ -5,10 +5,18 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from packhouse_shared.errors import InputError
+from packhouse_shared.formats import FORMATS, OPERATOR_LIST, FormatName
 from packhouse_shared.operators.lists import OperatorList
-from packhouse_shared.operators.names import IDENTIFIER, KERNEL_KEY, KERNEL_TAG, OPERATOR, check_names
+from packhouse_shared.operators.names import (
+    IDENTIFIER,
+    KERNEL_KEY,
+    KERNEL_NAME,
+    KERNEL_TAG,
+    KERNEL_VARIANT,
+    OPERATOR,
+    check_names,
+)
 from packhouse_shared.operators.versions import ios_release, release
-from packhouse_shared.readers.sniffing import Format as Format
 
 # A .ptl that packhouse made keeps its `Trace` as JSON in an extra file of this name.
 TRACE_KEY = "packhouse_trace"
@@ -53,7 +61,7 @@ class Trace:
 class PackageNeeds:
     """What `ops list --json` prints."""
 
-    format: Format
+    format: FormatName
     name: str
     # The root operators: those that the file itself calls.
     operators: list[str]
@@ -63,8 +71,9 @@ class PackageNeeds:
     md5: str | None = None
     backends: list[str] = field(default_factory=list)
 
-    # ExecuTorch. A .pte doesn't say which release wrote it; its manifest does.
+    # For each operator: ExecuTorch's kernel keys, or another runtime's versions and types.
     kernel_keys: dict[str, list[str]] = field(default_factory=dict)
+    # The runtime's release that verified it. A package doesn't say; its manifest does.
     exporter_version: str | None = None
 
     # PyTorch Mobile.
@@ -74,13 +83,14 @@ class PackageNeeds:
     trace: Trace | None = None
     train: bool = False
 
-    # Core ML, alone or as ExecuTorch's backend: the oldest system that has the program's opset, as `ios17`.
+    # Where the system runs it: the oldest that has the program's opset, as `ios17`.
     min_os: str | None = None
 
     def __post_init__(self) -> None:
-        check_names(self.operators, IDENTIFIER if self.format == "coreml" else OPERATOR, "an operator")
-        check_names(self.kernel_keys, OPERATOR, "an operator")
-        check_names((key for keys in self.kernel_keys.values() for key in keys), KERNEL_KEY, "a kernel key")
+        is_pytorchs = FORMATS[self.format].operator_list == OPERATOR_LIST
+        names, keys = (OPERATOR, KERNEL_KEY) if is_pytorchs else (KERNEL_NAME, KERNEL_VARIANT)
+        check_names([*self.operators, *self.kernel_keys], names, "an operator")
+        check_names((key for each in self.kernel_keys.values() for key in each), keys, "a kernel key")
         if self.exporter_version:
             release(self.exporter_version)
         if self.min_os:

@@ -16,7 +16,9 @@ from packhouse_shared.documents import (
     suggestion,
 )
 from packhouse_shared.errors import InputError
+from packhouse_shared.formats import FORMATS
 from packhouse_shared.operators.dumped import take_sections
+from packhouse_shared.operators.kernels import parse_kernel_list
 from packhouse_shared.operators.lists import (
     ALL_OVERLOADS,
     FLAG_KEYS,
@@ -26,7 +28,14 @@ from packhouse_shared.operators.lists import (
     Sets,
     base_name,
 )
-from packhouse_shared.operators.names import IDENTIFIER, KERNEL_KEY, KERNEL_TAG, OPERATOR
+from packhouse_shared.operators.names import (
+    IDENTIFIER,
+    KERNEL_KEY,
+    KERNEL_NAME,
+    KERNEL_TAG,
+    KERNEL_VARIANT,
+    OPERATOR,
+)
 from packhouse_shared.operators.needs import Needs, PackageNeeds, Trace
 
 MAX_LIST_BYTES = 64_000_000
@@ -35,18 +44,22 @@ _EVERY_FLAG = ROOT | TRAINING | ALL_OVERLOADS
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _LIST_KEYS = (
     "operators", "kernel_metadata", "et_kernel_metadata", "custom_classes", "build_features", "debug_info",
-    "include_all_operators", "include_all_non_op_selectives", "include_all_kernel_dtypes",
+    "include_all_operators", "include_all_non_op_selectives", "include_all_kernel_dtypes", "kernels",
 )  # fmt: skip
 _KINDS = {
     OPERATOR: "an operator; write it like aten::add.Tensor",
     IDENTIFIER: "a name of letters, digits and _",
     KERNEL_KEY: "a kernel key; write it like v1/6;0,1|6;0,1 or default",
     KERNEL_TAG: "a kernel tag",
+    KERNEL_NAME: "an operator",
+    KERNEL_VARIANT: "a version or a type",
 }
 
 
 def parse_lists(text: str, name: str) -> OperatorList | list[Needs]:
     """A finished list, or the models that a file describes."""
+    if kernels := parse_kernel_list(text, name):
+        return kernels
     if taken := take_sections(text):
         try:
             parsed = _Reader(parse_document(taken.rest, name)).read()
@@ -131,7 +144,12 @@ class _Reader:
         else:
             listed = self._plain(entries, ("operators",))
         everything = ("include_all_non_op_selectives", "include_all_kernel_dtypes")
+        runtimes = tuple(name for name, row in FORMATS.items() if row.lists_kernels)
+        kernels = self.mapping(top.get("kernels"), ("kernels",), runtimes)
         return OperatorList(
+            kernels={
+                each: self._sets(kernels, each, ("kernels",), KERNEL_NAME, KERNEL_VARIANT) for each in kernels
+            },
             operators=listed.operators,
             kernel_metadata=self._sets(top, "kernel_metadata", (), KERNEL_TAG, IDENTIFIER),
             et_kernel_metadata=self._sets(top, "et_kernel_metadata", (), OPERATOR, KERNEL_KEY),

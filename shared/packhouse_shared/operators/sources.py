@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from packhouse_shared.errors import InputError
+from packhouse_shared.formats import FORMATS, OPERATOR_LIST, SUFFIXES, FormatName, named
 from packhouse_shared.operators.lists import OperatorList
-from packhouse_shared.operators.needs import TRACE_KEY, Format, Needs, Trace
-from packhouse_shared.readers.sniffing import COREML_SUFFIXES, sniff
+from packhouse_shared.operators.needs import TRACE_KEY, Needs, Trace
+from packhouse_shared.readers.sniffing import package_format, sniff
 
 # Readers are imported as they are wanted: for one file, start-up is most of the time.
 
-SELECTED = "selected_operators.yaml"
+SELECTED = OPERATOR_LIST
 
 # Core ML's specification versions, which ExecuTorch's backend records.
 _COREML_TARGETS = {b"6": "ios15", b"7": "ios16", b"8": "ios17", b"9": "ios18", b"10": "ios26"}
@@ -20,16 +21,16 @@ _COREML_TARGETS = {b"6": "ios15", b"7": "ios16", b"8": "ios17", b"9": "ios18", b
 
 def read_needs(path: Path, on_left_out: Callable[[str], None] | None = None) -> list[Needs]:
     """One entry for each package, each model of a model config, and each runtime that a list serves."""
-    if path.is_dir() and path.suffix.lower() not in COREML_SUFFIXES:
-        path = next((path / name for name in ("manifest.json", SELECTED) if (path / name).is_file()), path)
-    if package_format := sniff(path):
-        return [_READERS[package_format](path)]
+    if path.is_dir() and path.suffix.lower() not in SUFFIXES and (files := _described_by(path)):
+        return [needs for file in files for needs in read_needs(file, on_left_out)]
+    if path.is_dir() or sniff(path):
+        return [read_package(path)]
     from packhouse_shared.operators.reading import MAX_LIST_BYTES, parse_lists
     from packhouse_shared.text import read_text
 
     text = read_text(path, MAX_LIST_BYTES)
     if "program(1." in text and "func " in text:
-        return [_coreml(path)]
+        return [coreml_needs(path)]
     if text.startswith("{") and '"schema_version"' in text and '"packages"' in text:
         from packhouse_shared.operators.manifests import read_manifest_needs
 
@@ -37,17 +38,36 @@ def read_needs(path: Path, on_left_out: Callable[[str], None] | None = None) -> 
     parsed = parse_lists(text, str(path))
     if isinstance(parsed, list):
         return parsed
-    return [
-        Needs(runtime, path.stem, part.roots, asset=path.name, listed=part)
-        for runtime, part in _by_runtime(parsed)
-    ]
+    others = replace(parsed, kernels={})
+    parts = _by_runtime(others) if others.operators or not parsed.kernels else []
+    found = [Needs(runtime, path.stem, part.roots, asset=path.name, listed=part) for runtime, part in parts]
+    for runtime, kernels in parsed.kernels.items():
+        part, keys = (
+            OperatorList(kernels={runtime: kernels}),
+            {name: sorted(each) for name, each in kernels.items()},
+        )
+        found.append(
+            Needs(
+                FORMATS[runtime].name, path.stem, part.roots, asset=path.name, kernel_keys=keys, listed=part
+            )
+        )
+    return found
+
+
+def _described_by(folder: Path) -> list[Path]:
+    """A build's manifest, or else the lists that lie beside a package or that a merge wrote."""
+    if (folder / "manifest.json").is_file():
+        return [folder / "manifest.json"]
+    names = [SELECTED]
+    for row in FORMATS.values():
+        if row.lists_kernels:
+            names += [str(row.operator_list), f"{row.name}/{row.operator_list}"]
+    return [folder / name for name in names if (folder / name).is_file()]
 
 
 def read_package(path: Path) -> Needs:
-    package_format = sniff(path)
-    if package_format is None:
-        raise InputError(f"{path}: not a .pte, a .ptl or a Core ML package")
-    return _READERS[package_format](path)
+    needs: Needs = named(package_format(path).needs)(path)
+    return needs
 
 
 def with_hash(needs: Needs, path: Path) -> Needs:
@@ -60,7 +80,7 @@ def with_hash(needs: Needs, path: Path) -> Needs:
     return replace(needs, md5=digest.hexdigest())
 
 
-def _by_runtime(listed: OperatorList) -> list[tuple[Format, OperatorList]]:
+def _by_runtime(listed: OperatorList) -> list[tuple[FormatName, OperatorList]]:
     """A list doesn't say whom it is for. ExecuTorch's operators have kernel keys, or at least an `out`."""
     keys = listed.et_kernel_metadata
     if not keys:
@@ -80,7 +100,7 @@ def _by_runtime(listed: OperatorList) -> list[tuple[Format, OperatorList]]:
     ]
 
 
-def _pte(path: Path) -> Needs:
+def pte_needs(path: Path) -> Needs:
     from packhouse_shared.readers.pte_program import read_pte
 
     program = read_pte(path)
@@ -98,7 +118,7 @@ def _pte(path: Path) -> Needs:
         )
 
 
-def _ptl(path: Path) -> Needs:
+def ptl_needs(path: Path) -> Needs:
     from packhouse_shared.readers.ptl_module import read_ptl
 
     module = read_ptl(path)
@@ -117,7 +137,7 @@ def _ptl(path: Path) -> Needs:
         )
 
 
-def _coreml(path: Path) -> Needs:
+def coreml_needs(path: Path) -> Needs:
     from packhouse_shared.readers.mil import Model
     from packhouse_shared.readers.mil.containers import read_any_model
 
@@ -137,9 +157,6 @@ def _coreml(path: Path) -> Needs:
             ),
             min_os=f"ios{max(each.opset for each in functions)}",
         )
-
-
-_READERS = {"executorch": _pte, "lite": _ptl, "coreml": _coreml}
 
 
 @contextmanager

@@ -10,9 +10,6 @@ _SYSTEM = re.compile(r"([a-z]*)(\d{1,3})(?:\.\d{1,3}){0,2}")
 # What to add to a version to get the iOS release of the same year. From 26 on, all have the same number.
 _YEARS_BEHIND_IOS = {"ios": 0, "ipados": 0, "tvos": 0, "macos": 3, "watchos": 7, "visionos": 16}
 
-# The oldest iOS release and Android API level that each runtime's own library takes.
-RUNTIME_FLOORS = {"executorch": {"ios": 17, "android": 23}, "lite": {"ios": 12, "android": 21}}
-
 
 class LiteLimits(NamedTuple):
     bytecode_version: int

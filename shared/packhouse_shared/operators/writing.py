@@ -23,7 +23,12 @@ def to_yaml(data: Any) -> str:
 
 
 def list_data(selection: OperatorList) -> dict[str, Any]:
-    return {
+    kernels = {
+        runtime: {name: sorted(each) for name, each in listed.items()}
+        for runtime, listed in selection.kernels.items()
+    }
+    # PyTorch's tools don't know this key, and are given no list that has it.
+    return ({"kernels": kernels} if kernels else {}) | {
         "build_features": sorted(selection.build_features),
         "custom_classes": sorted(selection.custom_classes),
         "et_kernel_metadata": {name: sorted(keys) for name, keys in selection.et_kernel_metadata.items()},

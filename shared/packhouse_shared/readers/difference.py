@@ -6,12 +6,13 @@ from typing import Any
 from pydantic import BaseModel
 
 from packhouse_shared.hashing import hash_path
-from packhouse_shared.readers.describe import describe, package_format
+from packhouse_shared.readers.describe import describe
 from packhouse_shared.readers.description import Description
 from packhouse_shared.readers.mil.containers import read_any_model
 from packhouse_shared.readers.mil.model import Model
 from packhouse_shared.readers.mil.report.description import describe_coreml
 from packhouse_shared.readers.mil.report.fingerprint import program_digest, weight_digests
+from packhouse_shared.readers.sniffing import package_format
 
 # How a model is wrapped, and what only repeats another key.
 _IGNORED = {
@@ -72,7 +73,7 @@ def compare(a: Path, b: Path) -> Difference:
 
 
 def _read(path: Path) -> tuple[Description, Model | None]:
-    if package_format(path) != "coreml":
+    if package_format(path).name != "coreml":
         return describe(path), None
     model = read_any_model(path)
     return describe_coreml(model), model if isinstance(model, Model) else None

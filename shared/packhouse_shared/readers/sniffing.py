@@ -1,21 +1,14 @@
 """Tells a package's format by its content."""
 
+import re
+from collections.abc import Collection
 from pathlib import Path, PurePosixPath
-from typing import Literal
 
 from packhouse_shared.errors import InputError, unreadable
+from packhouse_shared.formats import FORMATS, KINDS, SUFFIXES, Format
 
-Format = Literal["coreml", "executorch", "lite"]
-
-COREML_SUFFIXES = (".mlpackage", ".mlmodelc", ".mlmodel", ".mil")
-_SUFFIXES: dict[str, Format] = {".pte": "executorch", ".bpte": "executorch", ".ptl": "lite"}
-_FLATBUFFERS: dict[bytes, Format] = {
-    b"ET": "executorch",
-    b"BP": "executorch",
-    b"FT": "executorch",
-    b"PT": "lite",
-}
-# What a zip archive that has no mobile bytecode is, by the first of these that it holds.
+_START_BYTES = 512
+# What a zip archive that is no package is, by the first of these that it holds.
 _SOURCES = {
     "archive_format": "a torch.export archive",
     "serialized_exported_program.json": "a torch.export archive",
@@ -26,36 +19,50 @@ _SOURCES = {
 
 def sniff(path: Path) -> Format | None:
     """The name decides only whose reader explains an unknown file."""
+    by_name = SUFFIXES.get(path.suffix.lower())
     if path.is_dir():
-        return "coreml"
+        return _holding({each.name for each in path.iterdir()}) or by_name
     if path.exists() and not path.is_file():
         return None  # What is read from a pipe is gone.
+    start = _start(path)
+    if start.startswith(b"PK\x03\x04"):
+        return _zipped(path) or by_name
+    return next((row for row in FORMATS.values() if re.match(row.signature, start, re.DOTALL)), by_name)
+
+
+def package_format(path: Path) -> Format:
+    if found := sniff(path):
+        return found
+    if path.is_dir():
+        raise InputError(f"{path} holds no package of a known kind: {KINDS}")
+    # Pasted text may start with anything, and MIL is the one kind of package that is text.
+    if path.is_file() and b"\0\0\0" not in _start(path):
+        return SUFFIXES[".mil"]
+    raise InputError(f"{path} is not a package of a known kind: {KINDS}")
+
+
+def _start(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            start = file.read(8)
+            return file.read(_START_BYTES)
     except OSError as error:
         raise unreadable(path, error) from None
-    if start.startswith(b"PK\x03\x04"):
-        return _zipped_format(path)
-    # A FlatBuffer starts with a small offset, so unlike text it has zeros there.
-    if start[2:4] == b"\0\0" and start[4:6] in _FLATBUFFERS:
-        return _FLATBUFFERS[start[4:6]]
-    suffix = path.suffix.lower()
-    if suffix in COREML_SUFFIXES or (suffix in _SUFFIXES and b"progr" in start):
-        return "coreml"
-    return _SUFFIXES.get(suffix)
 
 
-def _zipped_format(path: Path) -> Format:
+def _holding(names: Collection[str]) -> Format | None:
+    return next((row for row in FORMATS.values() if any(each in names for each in row.markers)), None)
+
+
+def _zipped(path: Path) -> Format | None:
     # Imported here, as start-up is most of the time that listing a .pte takes.
     from packhouse_shared import archives
 
     names = {PurePosixPath(name).name for name in archives.names(path)}
-    if "bytecode.pkl" in names:
-        return "lite"
+    if found := _holding(names):
+        return found
     for name, what in _SOURCES.items():
         if name in names:
             raise InputError(
                 f"{path} is {what}, not a mobile package; `packhouse build` makes one from a model"
             )
-    return "coreml"
+    return None

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from sqlalchemy import ColumnElement, Connection, Double, bindparam, func, insert, select
 
 from packhouse_shared.config import BuildConfig
-from packhouse_shared.config.targets import TARGET_TYPES
+from packhouse_shared.formats import FORMATS
 from packhouse_shared.hashing import fingerprint
 from packhouse_shared.records.blobs import CAPTURE
 from packhouse_shared.records.database import NOW, Record, is_postgres
@@ -14,13 +14,13 @@ from packhouse_shared.rest import ACTIVE, Priority
 
 CAPTURE_QUEUE = "capture"
 # A worker says which of these it can do.
-QUEUES = (CAPTURE_QUEUE, *TARGET_TYPES)
+QUEUES = (CAPTURE_QUEUE, *FORMATS)
 
 # A job goes ahead of those submitted up to this many times its extra length before it. So long jobs go first,
 # and a short one still can't wait for ever.
 _HEAD_START = 10
 # Until a model has been built once.
-_USUAL_SECONDS = {"executorch": 40.0, "coreml": 15.0}
+_USUAL_SECONDS = {name: row.usual_seconds for name, row in FORMATS.items()}
 _OTHER_SECONDS = 10.0
 _CLAIM_LOCK = 0x7061636B02
 

@@ -95,8 +95,7 @@ class PinnedModel(BaseModel):
         """`files` has every file of a build that passed. `read_list` takes the hash of an operator list."""
         packages = []
         for package in manifest.packages:
-            has_kernels = package.format == "executorch" and package.operator_list
-            listed = read_list(files[package.operator_list or ""].sha256) if has_kernels else None
+            listed = read_list(files[package.operator_list].sha256) if package.operator_list else None
             own = {
                 path: Blob(sha256=file.sha256, size_bytes=file.size_bytes)
                 for path, file in sorted(files.items())

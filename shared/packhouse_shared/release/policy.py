@@ -12,8 +12,8 @@ from packhouse_shared.config.editors import DECIMAL, Typed, either, only, text, 
 from packhouse_shared.config.gates import Decibels, Portion
 from packhouse_shared.config.schema import Name, OneOrMore, Section, Size, match_word, problem, spelled
 from packhouse_shared.errors import InputError
+from packhouse_shared.formats import SPELLINGS, FormatName
 from packhouse_shared.operators.builds import BuildFacts
-from packhouse_shared.operators.needs import Format
 from packhouse_shared.operators.versions import ios_release
 
 MAX_MODELS = 500
@@ -96,7 +96,7 @@ Latency = Annotated[
 ]
 Channel = Annotated[Name, AfterValidator(str.lower)]
 Names = Annotated[OneOrMore[Name], Field(max_length=100)]
-TypedFormat = Annotated[Format, spelled(Format)]
+TypedFormat = Annotated[FormatName, spelled(FormatName, **SPELLINGS)]
 
 
 class PackageFilter(Section):

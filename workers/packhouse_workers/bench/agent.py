@@ -13,6 +13,7 @@ from packhouse_shared.bench.builds import REFERENCE_FOLDER, PackageWork
 from packhouse_shared.bench.rest import Introduction, Lease, Offer, Outcome, Receipt, Report, Runner
 from packhouse_shared.bench.results import Measurement, PackageResult
 from packhouse_shared.errors import CancelledError, MachineError
+from packhouse_shared.formats import FORMATS
 from packhouse_shared.hashing import hash_path
 from packhouse_shared.settings.worker import WorkerSettings
 from packhouse_workers.bench.exclusive import exclusive
@@ -78,7 +79,8 @@ class Agent:
         runtimes = available_runtimes()
         if not (self.children.isolated or self.settings.allow_unsandboxed):
             # Unlike the other formats, these hold a program that can read and write files.
-            runtimes = [runtime for runtime in runtimes if runtime != "lite"]
+            with_code = [name for name, row in FORMATS.items() if row.runs_code]
+            runtimes = [runtime for runtime in runtimes if runtime not in with_code]
             self.say("there is no sandbox here, so .ptl packages need PACKHOUSE_ALLOW_UNSANDBOXED=1")
         versions = installed_versions() | {"python": platform.python_version()}
         return Introduction(name=self.name, devices=offers, runtimes=runtimes, versions=versions)

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.jit.mobile import _load_for_lite_interpreter
 
 from packhouse_shared.bench.builds import PackageWork
 from packhouse_shared.bench.results import DeviceCheck, OperatorTime, PackageResult
@@ -25,7 +24,7 @@ from packhouse_shared.interface import Dimension, Method, Port, Range
 from packhouse_workers.bench import coreml_device
 from packhouse_workers.bench.devices import WallClock, describe
 from packhouse_workers.bench.sampler import Effort, Sampler
-from packhouse_workers.formats import load_runtime
+from packhouse_workers.formats import load_runtime, runtime_for
 from packhouse_workers.ir.folder import CaptureFolder
 from packhouse_workers.ir.saved import read_sample
 from packhouse_workers.ir.tensors import Tensors, cast_losslessly, dtype_name, read_arrays, torch_dtype
@@ -81,18 +80,9 @@ def time_loads(work: dict[str, Any], path: str) -> tuple[float, float]:
 
 
 def _bare_loader(work: PackageWork, file: Path) -> Callable[[], Any]:
-    """Only what an app would do. Our own wrappers also parse the file, and load lazily."""
     if work.format == "coreml":
         return coreml_device.loader(file, work.compute_units or "all")
-    if work.format == "lite":
-        return partial(_load_for_lite_interpreter, file)
-    from executorch.runtime import Runtime as ExecuTorch
-
-    def load() -> Any:
-        program = ExecuTorch.get().load_program(file)
-        return [program.load_method(name) for name in program.method_names]
-
-    return load
+    return partial(runtime_for(work.format).load_bare, file)
 
 
 def _timed(action: Callable[[], Any]) -> float:

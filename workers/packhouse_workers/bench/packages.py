@@ -13,14 +13,15 @@ from pydantic import TypeAdapter, ValidationError
 from packhouse_shared.bench.builds import PackageWork, for_each_unit, runtime_needed
 from packhouse_shared.bench.results import ComputeUnits, PackageResult
 from packhouse_shared.errors import InputError, RefusedError
+from packhouse_shared.formats import FORMATS
 from packhouse_shared.hashing import hash_path
-from packhouse_shared.readers.describe import package_format
 from packhouse_shared.readers.pte import describe_pte
+from packhouse_shared.readers.sniffing import package_format
 from packhouse_workers.formats import runtime_module
 from packhouse_workers.sandbox import Children, Errand
 
 _CHILD = "packhouse_workers.bench.package_timing"
-_TOOLS = ("packhouse", "torch", "executorch", "coremltools")
+_TOOLS = ("packhouse", "torch", *(row.tools[0] for row in FORMATS.values()))
 
 
 def installed_versions() -> dict[str, str]:
@@ -34,17 +35,13 @@ def installed_versions() -> dict[str, str]:
 def available_runtimes() -> list[str]:
     """Only real runtimes: Core ML's emulator is not one."""
     tools, on_mac = installed_versions(), sys.platform == "darwin"
-    present = {
-        "lite": "torch" in tools,
-        "executorch": "executorch" in tools,
-        "executorch-coreml": "executorch" in tools and on_mac,
-        "coreml": "coremltools" in tools and on_mac,
-    }
+    present = {name: row.tools[0] in tools and (on_mac or not row.needs_mac) for name, row in FORMATS.items()}
+    present["executorch-coreml"] = present["executorch"] and on_mac
     return [runtime for runtime, found in present.items() if found]
 
 
 def work_for_file(path: Path, units: list[ComputeUnits]) -> list[PackageWork]:
-    name = package_format(path)
+    name = package_format(path).name
     backends = list(describe_pte(path).backends) if name == "executorch" else []
     work = PackageWork(
         path=str(path), format=name, sha256=hash_path(path), runtime=runtime_needed(name, backends)

@@ -13,6 +13,7 @@ from packhouse_shared.bench.results import PackageResult
 from packhouse_shared.config import load_config
 from packhouse_shared.config.benchmarks import BenchmarkConfig
 from packhouse_shared.errors import InputError, MachineError, PackhouseError
+from packhouse_shared.formats import FORMATS
 from packhouse_shared.settings.worker import WorkerSettings
 from packhouse_shared.workflow import assemble
 from packhouse_workers import pipeline
@@ -55,11 +56,11 @@ def run_checks() -> Iterator[Check]:
         if not any(device.startswith(kind) for device in devices):
             yield Check("absent", kind, "torch finds no such device here")
     runtimes = available_runtimes()
-    for name in ("coreml", "executorch", "lite"):
+    for name, row in FORMATS.items():
         if name in runtimes:
             yield from _check_runtime(name)
         else:
-            yield Check("absent", name, "it needs a Mac" if name == "coreml" else "it is not installed")
+            yield Check("absent", name, "it needs a Mac" if row.needs_mac else "it is not installed")
 
 
 def compare_with_core_ml(report_file: Path, only: Collection[str]) -> Iterator[Check]:

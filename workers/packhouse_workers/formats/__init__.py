@@ -7,6 +7,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, cast
 
+from packhouse_shared.installs import require_format
+
 if TYPE_CHECKING:
     from packhouse_shared.config import Target
     from packhouse_workers.formats.backend import AnyBackend
@@ -20,6 +22,9 @@ class _BackendModule(Protocol):
 
 class _RuntimeModule(Protocol):
     def load(self, path: Path) -> "Runtime": ...
+
+    def load_bare(self, path: Path) -> object:
+        """Only what an app would do, for timing. `load` also parses the file, and may load lazily."""
 
 
 def backend_module(format_name: str) -> str:
@@ -35,4 +40,9 @@ def backend_for(target: "Target", index: "CaptureIndex") -> "type[AnyBackend]":
 
 
 def load_runtime(path: Path, format_name: str) -> "Runtime":
-    return cast(_RuntimeModule, import_module(runtime_module(format_name))).load(path)
+    return runtime_for(format_name).load(path)
+
+
+def runtime_for(format_name: str) -> _RuntimeModule:
+    require_format(format_name)
+    return cast(_RuntimeModule, import_module(runtime_module(format_name)))

@@ -21,10 +21,11 @@ HUGGING_FACE = "packhouse_workers.sources.huggingface"
 CONVERT = "packhouse_workers.stages.convert"
 VERIFY = "packhouse_workers.stages.verify"
 
-# What a long-lived worker imports once, so that no job pays for it.
+# What a long-lived worker imports once, so that no job pays for it. Other formats join when first used.
+_USUAL = [name for name, row in FORMATS.items() if row.extra == "worker"]
 PRELOAD = (
     CAPTURE, *EXPORT, HUGGING_FACE, CONVERT, VERIFY,
-    *(module for name in FORMATS for module in (backend_module(name), runtime_module(name))),
+    *(module for name in _USUAL for module in (backend_module(name), runtime_module(name))),
 )  # fmt: skip
 
 

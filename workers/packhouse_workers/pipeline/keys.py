@@ -9,15 +9,18 @@ import packhouse_shared
 import packhouse_workers
 from packhouse_shared.config import BuildConfig, Target
 from packhouse_shared.config.schemes import AUTO
+from packhouse_shared.formats import FORMATS
 from packhouse_shared.hashing import fingerprint, hash_file
+from packhouse_shared.installs import installed_formats
 
-_TOOLS = ("packhouse", "torch", "coremltools", "executorch", "torchao", "transformers", "numpy")
+_TOOLS = ("packhouse", "torch", "transformers", "numpy")
 _NOT_CAPTURED = {"name", "version", "metadata", "targets", "gates", "benchmarks"}
 
 
 @cache
 def tool_versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {tool: version(tool) for tool in _TOOLS}
+    tools = [*_TOOLS, *(tool for name in installed_formats() for tool in FORMATS[name].tools)]
+    return {"python": platform.python_version()} | {tool: version(tool) for tool in tools}
 
 
 @cache

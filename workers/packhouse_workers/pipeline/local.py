@@ -8,6 +8,7 @@ from packhouse_shared.config import BuildConfig
 from packhouse_shared.config.schemes import AUTO
 from packhouse_shared.config.targets import MANIFEST_FILE
 from packhouse_shared.errors import RefusedError
+from packhouse_shared.formats import FORMATS
 from packhouse_shared.manifest import Manifest, TargetResult
 from packhouse_workers.ir.folder import CaptureFolder
 from packhouse_workers.pipeline.capturing import capture
@@ -30,7 +31,9 @@ def run(config: BuildConfig, root: Path, captured: Path, staged: Path, context: 
 
 def _package_all(config: BuildConfig, captured: Path, staged: Path, context: Context) -> list[TargetResult]:
     # The longest first, so that the cores finish together.
-    ordered = sorted(config.targets, key=lambda each: (each.compression != AUTO, each.format != "executorch"))
+    ordered = sorted(
+        config.targets, key=lambda each: (each.compression != AUTO, -FORMATS[each.format].usual_seconds)
+    )
     with ThreadPoolExecutor(targets_at_once(CaptureFolder(captured))) as pool:
         jobs = {
             each.name: pool.submit(package, config, each.name, captured, staged, context) for each in ordered

@@ -13,6 +13,7 @@ from packhouse_shared.config.targets import REJECTED_FOLDER
 from packhouse_shared.errors import Cause, InputError, LimitError, RefusedError
 from packhouse_shared.formats import FORMATS
 from packhouse_shared.hashing import hash_file, hash_files, hash_listing, hash_path, size_of
+from packhouse_shared.installs import require_format
 from packhouse_shared.manifest import Failure, GateResult, Package, TargetResult, Verification
 from packhouse_shared.outdir import file_stem
 from packhouse_workers.diagnosis.remedies import Remedy
@@ -52,6 +53,7 @@ def package(
             config, config.target(target_name), CaptureFolder(capture_folder.absolute()), Path(work), context
         )
         try:
+            require_format(job.target.format, RefusedError)
             attempt = job.best_attempt()
         except (RefusedError, InputError) as error:
             return TargetResult(failure=Failure.of(target_name, job.stage, error))

@@ -5,12 +5,16 @@ from importlib import import_module
 import torch
 
 from packhouse_shared.formats import FORMATS
+from packhouse_shared.installs import install_line, missing_modules
 from packhouse_workers.formats import backend_module, runtime_module
 
 
 def report() -> dict[str, str]:
     findings = {}
-    for name in FORMATS:
+    for name, row in FORMATS.items():
+        if missing_modules(row.extra):
+            findings[name] = f"no. Run: {install_line(row.extra)}"
+            continue
         try:
             for module in (backend_module(name), runtime_module(name)):
                 import_module(module)

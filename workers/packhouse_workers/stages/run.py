@@ -9,7 +9,7 @@ from packhouse_shared.config.sample_files import Item, Kind
 from packhouse_shared.config.samples import match_arrays
 from packhouse_shared.errors import InputError
 from packhouse_shared.interface import Method
-from packhouse_shared.readers.describe import package_format
+from packhouse_shared.readers.sniffing import package_format
 from packhouse_workers.formats import load_runtime
 from packhouse_workers.ir.tensors import Tensors, dtype_name, read_arrays, write_arrays
 from packhouse_workers.sandbox import progress
@@ -30,13 +30,13 @@ def answer(
     if (chat or max_tokens) and not task.writes_text:
         raise InputError(f"--chat and --max-tokens don't apply to {task.file.task}")
     item = Item(kind, content, "--text") if kind == "text" else Item(kind, Path(content), Path(content).name)
-    runtime = load_runtime(Path(package), package_format(Path(package)))
+    runtime = load_runtime(Path(package), package_format(Path(package)).name)
     found = task.answer(runtime, Query(item, chat, max_tokens, lambda piece: progress(piece=piece)))
     return {"answer": found, "warnings": list(dict.fromkeys(task.warnings + runtime.warnings()))}
 
 
 def run(package: str, inputs: str, out: str, method_name: str | None, steps: bool) -> dict[str, Any]:
-    runtime = load_runtime(Path(package), package_format(Path(package)))
+    runtime = load_runtime(Path(package), package_format(Path(package)).name)
     method = find_method(runtime, method_name)
     arrays = read_arrays(Path(inputs))
     try:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from packhouse.release.checks.findings import about, finding
 from packhouse.release.loading import best_package, lowest_system, offered
 from packhouse.release.plan import PlacedBuild, Plan
+from packhouse_shared.formats import FORMATS
 from packhouse_shared.operators.check import Verdict as Loading
 from packhouse_shared.operators.versions import system_level
 from packhouse_shared.release.pinned import PinnedModel, PinnedPackage
@@ -50,7 +51,11 @@ def candidates(plan: Plan) -> Iterator[Finding]:
         for model in plan.models:
             if carried := plan.carried_by(candidate, model):
                 package, loading = best_package(carried, plan.as_recorded(candidate))
-                if package.format == "coreml" and package.needs.min_os and not candidate.build.min_os:
+                if (
+                    FORMATS[package.format].is_in_system
+                    and package.needs.min_os
+                    and not candidate.build.min_os
+                ):
                     loading.unchecked.append(
                         "min_os: the build gives none, so the Swift package's is assumed"
                     )

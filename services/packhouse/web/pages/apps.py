@@ -10,7 +10,6 @@ from packhouse.web.app_grid import grid
 from packhouse.web.pages.frame import PAGE_SIZE, page, page_router
 from packhouse.web.pages.visitor import Visitor
 from packhouse_shared.config.schema import Name
-from packhouse_shared.operators.app import Selection
 from packhouse_shared.operators.changes import Item, additions
 from packhouse_shared.operators.check import AppBuild
 from packhouse_shared.operators.lists import OperatorList
@@ -34,10 +33,6 @@ def _changes(
     return changes[::-1]
 
 
-def _lists(linked: Selection) -> dict[str, OperatorList]:
-    return {"executorch": linked.executorch, "lite": linked.lite}
-
-
 @router.get("/apps")
 def list_apps(request: Request, caller: Visitor, service: TheService, cursor: Name | None = None) -> Response:
     return page(request, "apps.html", apps=api.list_apps(caller, service, PAGE_SIZE, cursor), cursor=cursor)
@@ -57,8 +52,8 @@ def show_app(name: api.Part, request: Request, caller: Visitor, service: TheServ
         "app.html",
         name=name,
         grid=loading,
-        lists={kind: each for kind, each in _lists(linked).items() if each.operators},
+        lists={kind: each for kind, each in linked.by_format.items() if each.roots},
         backends=linked.backends,
         users=users,
-        changes=_changes(shipped[-_MOST_CHANGES:], _lists(linked)),
+        changes=_changes(shipped[-_MOST_CHANGES:], linked.by_format),
     )

@@ -14,7 +14,7 @@ from packhouse_workers.compression.apply import Compressed
 from packhouse_workers.compression.storage import Storage
 from packhouse_workers.compression.stored import Floats, Integers
 from packhouse_workers.compression.weights import GraphWeight, Weight
-from packhouse_workers.formats.executorch.expansion import expand_when_run
+from packhouse_workers.formats.expansion import expand_when_run
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.nodes import arguments, value
 

@@ -88,3 +88,8 @@ def load_native(path: Path) -> Runtime | None:
         return None
     program = read_pte(path)
     return Host(path, program, _interface(program, path)) if BACKEND in program.backends else None
+
+
+def load_bare(path: Path) -> object:
+    program = executorch.Runtime.get().load_program(path)
+    return [program.load_method(name) for name in program.method_names]

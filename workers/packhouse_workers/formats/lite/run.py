@@ -94,3 +94,7 @@ def _leaves(value: Any) -> Iterator[torch.Tensor]:
     elif isinstance(value, Mapping | tuple | list):
         for each in value.values() if isinstance(value, Mapping) else value:
             yield from _leaves(each)
+
+
+def load_bare(path: Path) -> object:
+    return _load_for_lite_interpreter(path)

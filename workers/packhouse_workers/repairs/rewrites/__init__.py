@@ -3,6 +3,7 @@
 from packhouse_workers.repairs.rewrites import (
     arithmetic,
     assignment,
+    discrete,
     indexing,
     layers,
     matrices,
@@ -20,6 +21,7 @@ __all__ = [
     "Unsuited",
     "arithmetic",
     "assignment",
+    "discrete",
     "indexing",
     "layers",
     "matrices",
