@@ -4,6 +4,10 @@ import pytest
 import safetensors.torch
 import torch
 
+from packhouse_shared.config.schemes import parse_scheme
+from packhouse_workers.compression.encode import encode
+from packhouse_workers.compression.storage import Storage
+from packhouse_workers.compression.weights import Weight
 from packhouse_workers.ir import weights
 from packhouse_workers.ir.weights import MappedWeights, WeightWriter
 from tests.compression.harness import Captured
@@ -79,3 +83,17 @@ def test_weights_that_stay_narrow_give_the_same_package(captured, monkeypatch, f
     narrow = captured.build(format, **keys)
     assert narrow.size == usual.size
     assert narrow.verification == usual.verification
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int4"])
+def test_a_weight_encoded_by_rows_equals_one_encoded_whole(scheme):
+    class Half(Storage):
+        choices = None
+
+        def float_type(self, weight, scheme):
+            return torch.float16
+
+    stored = torch.randn(2100, 256, generator=torch.Generator().manual_seed(0)).bfloat16()
+    whole = encode(stored.float(), 0, parse_scheme(scheme), torch.float16)
+    by_rows = Half().encode(Weight("layer", weights.Narrow(stored), 0), parse_scheme(scheme))
+    assert by_rows.data.equal(whole.data) and by_rows.scale.equal(whole.scale)

@@ -1,11 +1,16 @@
 """What the manifest says of single layers. Only the outstanding ones are kept, so that it stays small."""
 
+import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import torch
 
 from packhouse_shared.config.schemes import Scheme
 from packhouse_shared.details import WeightRecord
-from packhouse_workers.compression.stored import Stored
+from packhouse_workers.compression.stored import Integers, Stored
 from packhouse_workers.compression.weights import Weight
+from packhouse_workers.ir.weights import in_rows
 
 _KEPT = 12
 
@@ -14,17 +19,27 @@ def outstanding_weights(compressed: Iterable[tuple[Weight, Scheme, Stored]]) -> 
     """The largest, and the least exact."""
     rows: dict[str, WeightRecord] = {}
     for weight, scheme, stored in compressed:
-        exact = weight.tensor.float()
-        error = float(stored.expanded().dist(exact)) / (float(exact.norm()) or 1)
         rows[weight.name] = {
             "name": weight.name,
             "scheme": str(scheme),
             "size_bytes": stored.size_bytes,
-            "error": _two_digits(error),
+            "error": _two_digits(_relative_error(weight, stored)),
         }
     largest = sorted(rows.values(), key=lambda row: -row["size_bytes"])[:_KEPT]
     least_exact = sorted(rows.values(), key=lambda row: -(row["error"] or 0))[:_KEPT]
     return list({row["name"]: row for row in (*largest, *least_exact)}.values())
+
+
+def _relative_error(weight: Weight, stored: Stored) -> float:
+    if isinstance(stored, Integers) and stored.axis == 0:
+        pairs: Iterable[tuple[torch.Tensor, Stored]] = (
+            (exact, replace(stored, data=stored.data[rows], scale=stored.scale[rows]))
+            for rows, exact in in_rows(weight.tensor)
+        )
+    else:
+        pairs = [(weight.tensor.float(), stored)]
+    errors, sizes = zip(*((part.expanded().dist(exact), exact.norm()) for exact, part in pairs), strict=True)
+    return math.hypot(*errors) / (math.hypot(*sizes) or 1)
 
 
 def largest_shares(errors: Mapping[str, float]) -> dict[str, float | None]:

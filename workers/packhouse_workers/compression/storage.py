@@ -7,8 +7,9 @@ from torch.fx import Node
 
 from packhouse_shared.config.schemes import Scheme
 from packhouse_workers.compression.encode import encode
-from packhouse_workers.compression.stored import Stored
+from packhouse_workers.compression.stored import Integers, Stored
 from packhouse_workers.compression.weights import GraphWeight, Weight
+from packhouse_workers.ir.weights import in_rows
 
 
 class Storage(ABC):
@@ -32,4 +33,13 @@ class Storage(ABC):
         return weight.layers if scheme.activations == "static" else []
 
     def encode(self, weight: Weight, scheme: Scheme) -> Stored:
-        return encode(weight.tensor, weight.axis, scheme, self.float_type(weight, scheme))
+        float_type = self.float_type(weight, scheme)
+        if scheme.kind != "int" or scheme.pruned or weight.axis:
+            return encode(weight.tensor, weight.axis, scheme, float_type)
+        data, scales = torch.empty(weight.tensor.shape, dtype=torch.int8), []
+        for rows, piece in in_rows(weight.tensor):
+            part = encode(piece, 0, scheme, float_type)
+            assert isinstance(part, Integers)
+            data[rows] = part.data
+            scales.append(part.scale)
+        return Integers(data, torch.cat(scales), scheme.bits, 0)

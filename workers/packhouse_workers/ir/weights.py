@@ -4,6 +4,7 @@ import json
 import math
 import mmap
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +24,7 @@ _LENGTH = struct.Struct("<Q")
 _ALIGNMENT = 64
 # Large tensors are narrowed this many numbers at a time.
 _PIECE = 2**22
+_CACHED = 2**18
 # A model with more numbers than this keeps its weights narrow, and widens each on every use.
 MOST_WIDENED_AT_ONCE = 250_000_000
 
@@ -134,6 +136,8 @@ class Narrow(torch.Tensor):
             return cls(args[0].stored)
         if func is torch.ops.aten.embedding.default:
             return func(args[0].stored, *args[1:], **(kwargs or {})).float()
+        if func is torch.ops.aten.aminmax.default:
+            return tuple(end.float() for end in func(args[0].stored, *args[1:], **(kwargs or {})))
         args, kwargs = pytree.tree_map_only(cls, widened, (args, kwargs or {}))
         return func(*args, **kwargs)
 
@@ -141,3 +145,11 @@ class Narrow(torch.Tensor):
 def widened(weight: torch.Tensor) -> torch.Tensor:
     """For code that reads a tensor's memory, and not through torch's operators."""
     return weight.stored.float() if isinstance(weight, Narrow) else weight
+
+
+def in_rows(weight: torch.Tensor) -> Iterator[tuple[slice, torch.Tensor]]:
+    """A few rows at a time, in fp32, so that the work on them stays in the processor's cache."""
+    source = weight.stored if isinstance(weight, Narrow) else weight
+    step = max(_CACHED // source[0].numel(), 1)
+    for start in range(0, len(source), step):
+        yield slice(start, start + step), source[start : start + step].float()

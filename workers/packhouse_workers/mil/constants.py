@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.readers.mil import Model
 from packhouse_shared.readers.mil.program import Constant, Operand, Variable
@@ -12,6 +15,7 @@ from packhouse_workers.mil.values import load
 
 # Quantized tables of a sparse palette, the most that Core ML stacks, are three deep.
 _MAX_DEPTH = 4
+_PIECE = 2**18
 _MOST_BYTES_KEPT = 600_000_000
 
 
@@ -38,7 +42,13 @@ class Constants:
         key = (self._identities[operand], rounded)
         if key in self._ready:
             return self._ready[key]
-        value = precision.constant(self._expand(operand), operand.type, rounded=rounded)
+        value = self._expand(operand)
+        if isinstance(value, Tensor) and value.dtype == torch.float32 and value.numel() > _PIECE:
+            # In place, as whole copies of a large weight cost more than the arithmetic.
+            for piece in (value := value.contiguous()).view(-1).chunk(value.numel() // _PIECE):
+                piece.copy_(precision.constant(piece, operand.type, rounded=rounded))
+        else:
+            value = precision.constant(value, operand.type, rounded=rounded)
         if (size := getattr(value, "nbytes", 0)) <= self._room:
             self._ready[key], self._room = value, self._room - size
         return value

@@ -57,10 +57,10 @@ def _per_block(values: Tensor) -> Tensor:
 
 @operator
 def constexpr_blockwise_shift_scale(data: Tensor, scale: Tensor, offset: Tensor | None = None) -> Tensor:
-    steps = _in_blocks(data, scale.shape).float()
+    steps = _in_blocks(data, scale.shape).to(torch.float32, copy=True)
     if offset is not None:
-        steps = steps - _per_block(offset).float()
-    return (steps * _per_block(scale).float()).reshape(data.shape)
+        steps -= _per_block(offset).float()
+    return steps.mul_(_per_block(scale).float()).reshape(data.shape)
 
 
 @operator
