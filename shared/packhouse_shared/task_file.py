@@ -112,10 +112,12 @@ class TaskFile(BaseModel):
 def read_task_file(assets: Path) -> TaskFile | None:
     """None for a package of plain tensors."""
     path = assets / TASK_FILE
-    if not path.is_file():
-        return None
+    return parse_task_file(path.read_bytes(), str(path)) if path.is_file() else None
+
+
+def parse_task_file(content: bytes, path: str) -> TaskFile:
     try:
-        return TaskFile.model_validate_json(path.read_bytes())
+        return TaskFile.model_validate_json(content)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
+import shutil
 
 import yaml
 
 from packhouse.release.file import load_release
 from packhouse.release.local import check_locally
-from packhouse_shared.hashing import hash_path, size_of
+from packhouse_shared.hashing import hash_files, hash_path, size_of
 from packhouse_shared.manifest import Failure, Package, TargetResult, Verification
 from packhouse_shared.workflow import assemble
 
@@ -33,6 +34,9 @@ def build(loaded, out):
                 facts.get("size", 1000)
             )
         )
+        if "assets" in facts:
+            shutil.copytree(facts["assets"], out / target.name / "assets")
+        assets = hash_files(out / target.name / "assets")
         backend = getattr(target, "backend", None)
         verified = {"passed": True, "psnr_db": 50, "level": "host", "inputs": "generated", "samples": 8}
         package = Package(
@@ -46,6 +50,7 @@ def build(loaded, out):
             operators=["relu"] if target.format == "coreml" else facts.get("operators", ["aten::relu.out"]),
             backends=_BACKENDS.get(backend, []),
             details={"min_os": target.min_os or "ios17"} if "coreml" in (target.format, backend) else {},
+            files={f"{target.name}/assets/{name}": sha256 for name, sha256 in assets.items()},
             compression=target.compression,
             warnings=facts.get("package_warnings", []),
         )

@@ -3,6 +3,7 @@
 import errno
 import itertools
 import os
+import posix
 import random
 import resource
 import shutil
@@ -59,10 +60,17 @@ def die_at(step, folder):
 
 
 def build_into(project, out, config):
-    loaded, staged = load_config(project.folder / config), project.folder / "staged"
+    """Converts once, so that a later call does nothing but publish."""
+    loaded, made, staged = (
+        load_config(project.folder / config),
+        project.folder / f"{config}.out",
+        project.folder / "staged",
+    )
+    if not made.exists():
+        (made / "manifest.json").write_text(stand_in.build(loaded, made).to_text())
     shutil.rmtree(staged, ignore_errors=True)
+    shutil.copytree(made, staged, copy_function=posix.link)
     with outdir.claim(out, loaded.config) as output:
-        (staged / "manifest.json").write_text(stand_in.build(loaded, staged).to_text())
         output.publish(staged, write_report)
 
 

@@ -32,6 +32,9 @@ PACKAGES = {
     "docker-compose": ("docker-compose", None),
     "actionlint": ("actionlint", None),
     "chromium": (None, "chromium"),
+    "kotlinc": ("kotlin", None),
+    "junit4.jar": (None, "junit4"),
+    "json-android.jar": (None, "libandroid-json-org-java"),
 }
 IS_ROOT = os.geteuid() == 0
 # SeaweedFS also listens this far above each port that it is given.
@@ -41,6 +44,8 @@ _handed_out = set()
 
 
 def find(program):
+    if program.endswith(".jar"):
+        return next(map(str, Path("/usr/share/java").glob(program)), None)
     folders = [os.environ["PATH"], TOOLS / "servers/bin", *sorted(Path("/usr/lib/postgresql").glob("*/bin"))]
     return shutil.which(program, path=os.pathsep.join(map(str, folders)))
 
@@ -313,9 +318,8 @@ class Servers:
         self._fsync = fsync
 
     def __enter__(self):
-        assert not missing(), (
-            f"{', '.join(missing())} not found; run `python -m tests.support.servers install`"
-        )
+        absent = [program for program in ("redis-server", "initdb", "weed") if not find(program)]
+        assert not absent, f"{', '.join(absent)} not found; run `python -m tests.support.servers install`"
         os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
         # Not pytest's folder, which Postgres's user can't enter.
         self.folder = Path(tempfile.mkdtemp(prefix="packhouse-servers-"))

@@ -40,12 +40,12 @@ def _as_blob(content: str | Blob) -> Blob:
     return Blob(sha256=hashlib.sha256(data).hexdigest(), size_bytes=len(data))
 
 
-def _is_right(path: Path, file: Blob) -> bool:
+def is_right(path: Path, file: Blob) -> bool:
     return path.is_file() and path.stat().st_size == file.size_bytes and hash_file(path) == file.sha256
 
 
 def wrong_files(tree: Tree, out: Path) -> list[str]:
-    return [path for path, content in tree.items() if not _is_right(out / path, _as_blob(content))]
+    return [path for path, content in tree.items() if not is_right(out / path, _as_blob(content))]
 
 
 def _platforms(paths: Iterable[str]) -> set[str]:
@@ -76,14 +76,20 @@ def require_free(out: Path, app: str) -> None:
 
 
 def fetch(lock: Lock, out: Path, source: Source) -> Fetched:
-    tree = lay_out(lock)
-    with publishing.claim(out) as folder:
+    def read(path: str, file: Blob) -> bytes:
+        if is_right(out / path, file):
+            return (out / path).read_bytes()
+        (out / _PARTIAL).mkdir(parents=True, exist_ok=True)
+        _download(file, out / _PARTIAL / file.sha256, source, path)
+        return (out / _PARTIAL / file.sha256).read_bytes()
+
+    with publishing.claim(out) as folder, folder.writing():
         _require_owner(out, lock.app)
+        tree = lay_out(lock, read)
         earlier, wrong = _listed(out), wrong_files(tree, out)
         folder.require_ours([*wrong, *(path for path in strays(tree, out) if path not in earlier)], earlier)
-        with folder.writing():
-            (out / _PARTIAL).mkdir(parents=True, exist_ok=True)
-            ready = _gather({path: tree[path] for path in wrong}, out / _PARTIAL, source)
+        (out / _PARTIAL).mkdir(parents=True, exist_ok=True)
+        ready = _gather({path: tree[path] for path in wrong}, out / _PARTIAL, source)
         records = {_INDEX: json.dumps(sorted(tree), indent=1).encode(), _OWNER: lock.app.encode()}
         stale = set(earlier) - set(tree)
         folder.publish({**ready, **records}, {*stale, *wrong, *records})
@@ -126,7 +132,7 @@ def _download(file: Blob, partial: Path, source: Source, name: str) -> None:
     # What an earlier run left may itself be damaged, and then one more try starts from nothing.
     for _ in range(2 if partial.exists() else 1):
         source(file, partial)
-        if _is_right(partial, file):
+        if is_right(partial, file):
             return
         partial.unlink(missing_ok=True)
     raise RefusedError(f"what arrived for {name} is not what the lock pins; no file was changed")

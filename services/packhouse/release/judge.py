@@ -45,6 +45,7 @@ def judge(plan: Plan) -> Verdict:
             size_before=item.before and item.before.size_bytes,
             psnr_db=item.package.verification.psnr_db,
             level=item.package.verification.level,
+            headline=item.package.verification.headline,
             compression=item.built.compression,
             inputs=item.package.verification.inputs,
         )

@@ -19,7 +19,7 @@ _PACKAGE_COLUMNS = (
     "platforms",
     "compression",
     "size",
-    "PSNR",
+    "accuracy",
     "inputs",
     "run by",
 )
@@ -87,7 +87,13 @@ def _package_row(package: PackageSummary) -> list[str]:
         size += f" ({package.size_bytes / package.size_before - 1:+.1%})"
     psnr = "-" if package.psnr_db is None else f"{package.psnr_db:.1f} dB"
     platforms = ", ".join(package.platforms) or "by delivery"
-    figures = [package.compression or "-", size, psnr, package.inputs or "-", package.level]
+    figures = [
+        package.compression or "-",
+        size,
+        package.headline or psnr,
+        package.inputs or "-",
+        package.level,
+    ]
     return [package.model, package.version, package.target, platforms, *figures]
 
 

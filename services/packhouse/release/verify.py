@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from packhouse.release import provenance
-from packhouse.release.fetch import strays, wrong_files
+from packhouse.release.fetch import is_right, strays, wrong_files
 from packhouse.release.layout import lay_out
 from packhouse.release.lockfile import parse, provenance_path
 from packhouse.release.reports import showable
@@ -11,6 +11,7 @@ from packhouse_shared.errors import RefusedError
 from packhouse_shared.release.pinned import Lock
 from packhouse_shared.release.rest import Envelope
 from packhouse_shared.release.verdict import Finding
+from packhouse_shared.rest import Blob
 from packhouse_shared.text import read_text
 
 _MOST_SHOWN = 20
@@ -35,12 +36,21 @@ def verify_signature(lock: Path, lock_text: str, key: Path, must_be_published: b
 
 
 def verify_files(lock: Lock, out: Path) -> str:
-    tree = lay_out(lock)
-    faults = [
-        f"{'changed' if (out / path).exists() else 'missing'}: {path}" for path in wrong_files(tree, out)
-    ]
+    def fault(path: str) -> str:
+        return f"{'changed' if (out / path).exists() else 'missing'}: {path}"
+
+    def refusal(faults: list[str]) -> RefusedError:
+        heading = f"{out} differs from the lock; `packhouse release fetch` restores it"
+        return RefusedError(showable("\n".join([heading, *faults[:_MOST_SHOWN]])))
+
+    def read(path: str, file: Blob) -> bytes:
+        if not is_right(out / path, file):
+            raise refusal([fault(path)])
+        return (out / path).read_bytes()
+
+    tree = lay_out(lock, read)
+    faults = list(map(fault, wrong_files(tree, out)))
     faults += [f"not in the lock: {path}" for path in strays(tree, out)]
     if faults:
-        heading = f"{out} differs from the lock; `packhouse release fetch` restores it"
-        raise RefusedError(showable("\n".join([heading, *faults[:_MOST_SHOWN]])))
+        raise refusal(faults)
     return f"{out}: all {len(tree)} files are as the lock pins them"

@@ -106,13 +106,19 @@ class PinnedModel(BaseModel):
             packages.append(
                 PinnedPackage(
                     files=own,
-                    verification=package.verification.model_copy(update={"outputs": []}),
+                    verification=_figures_of(package.verification),
                     needs=PackageNeeds(**{key: value for key, value in needs.items() if key != "listed"}),
                     **facts,
                 )
             )
         identity = manifest.model_dump(include={"name", "version", "source", "tools"})
         return cls(build_id=build_id, packages=packages, **identity)
+
+
+def _figures_of(verification: Verification) -> Verification:
+    """Without the samples that a report shows, which are the user's data and would fill the lock."""
+    task = verification.task and verification.task.model_copy(update={"examples": []})
+    return verification.model_copy(update={"outputs": [], "task": task})
 
 
 _FROM_MANIFEST = ("target", "format", "path", "sha256", "size_bytes", "operator_list", "methods")

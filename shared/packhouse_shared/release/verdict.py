@@ -46,6 +46,7 @@ class PackageSummary(BaseModel):
     psnr_db: float | None
     level: str
     # Null in the verdicts of earlier releases.
+    headline: str | None = Field(default=None, description="The task's own figure, or else the PSNR.")
     compression: str | None = None
     inputs: str | None = Field(default=None, description="The kind of samples that it was verified on.")
 

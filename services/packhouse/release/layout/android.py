@@ -1,89 +1,72 @@
-"""An Android library module whose assets are the models. It is in Java, so that it needs no Kotlin plugin."""
+"""An Android library module: the models as assets, Java that finds them, and Kotlin that calls them."""
 
 import json
+import re
 from collections.abc import Sequence
-from string import Template
+from dataclasses import dataclass
 
+from packhouse.release.layout.calls import CallableModel, Reader, callable_model
 from packhouse.release.layout.entries import NOTICE, Entry, Tree, lowest_level, words_of
+from packhouse.release.layout.rendering import Language
 
 _ASSETS = "packhouse"
 _COMPILE_SDK = 34
-
-_BUILD = Template("""\
-// $notice
-plugins {
-    id("com.android.library")
+_ELEMENTS = {
+    "float32": "Float",
+    "float64": "Double",
+    "int32": "Int",
+    "int64": "Long",
+    "int8": "Byte",
+    "uint8": "UByte",
 }
 
-android {
-    namespace = "$namespace"
-    compileSdk = $compile_sdk
 
-    defaultConfig {
-        minSdk = $min_sdk
-    }
+@dataclass(frozen=True)
+class _Runtime:
+    """ExecuTorch's API is PyTorch Mobile's under other names."""
+
+    runner: str
+    library: str
+    package: str
+    loader: str
+    value: str
+    double: str
+
+
+_RUNTIMES = {
+    "executorch": _Runtime(
+        "ExecuTorchRunner",
+        "org.pytorch:executorch-android:1.4.+",
+        "org.pytorch.executorch",
+        "Module",
+        "EValue",
+        "DOUBLE",
+    ),
+    "lite": _Runtime(
+        "LiteRunner",
+        "org.pytorch:pytorch_android_lite:2.1.0",
+        "org.pytorch",
+        "LiteModuleLoader",
+        "IValue",
+        "FLOAT64",
+    ),
 }
-""")
 
-_SOURCE = Template("""\
-// $notice
-package $namespace;
 
-import android.content.Context;
-import java.io.File;
-import java.io.FileOutputStream;
-import java.io.IOException;
-import java.io.InputStream;
+def literal(text: str) -> str:
+    """Each UTF-16 unit that isn't plain goes by its number, which Kotlin never reads as syntax."""
 
-public enum BundledModel {
-$constants;
+    def numbered(mark: re.Match[str]) -> str:
+        return "\\u" + mark[0].encode("utf-16-be", "surrogatepass").hex(" ", 2).replace(" ", "\\u")
 
-    public final String modelName;
-    public final String version;
-    public final String format;
-    public final String sha256;
-    /** Among the assets: it holds the package and the files that travel with it, such as a tokenizer's. */
-    public final String folder;
-    public final String fileName;
+    return '"' + re.sub(r"[^A-Za-z0-9 ._+:/#\[\]-]", numbered, text) + '"'
 
-    BundledModel(
-            String modelName, String version, String format, String sha256, String folder, String fileName) {
-        this.modelName = modelName;
-        this.version = version;
-        this.format = format;
-        this.sha256 = sha256;
-        this.folder = folder;
-        this.fileName = fileName;
-    }
 
-    /** The runtimes load by path, so the first call copies the asset: make it off the main thread. */
-    public synchronized File file(Context context) throws IOException {
-        File directory = new File(context.getNoBackupFilesDir(), folder);
-        File file = new File(directory, sha256);
-        if (file.exists()) {
-            return file;
-        }
-        directory.mkdirs();
-        File[] earlier = directory.listFiles();
-        for (File each : earlier == null ? new File[0] : earlier) {
-            each.delete();
-        }
-        File partial = File.createTempFile("partial", null, directory);
-        try (InputStream in = context.getAssets().open(folder + "/" + fileName);
-                FileOutputStream out = new FileOutputStream(partial)) {
-            byte[] buffer = new byte[1 << 16];
-            for (int count = in.read(buffer); count >= 0; count = in.read(buffer)) {
-                out.write(buffer, 0, count);
-            }
-            out.getFD().sync();
-        }
-        if (!partial.renameTo(file)) {
-            throw new IOException("can't write " + file);
-        }
-        return file;
-    }
-}
-""")
+_KOTLIN = Language("kotlin", literal)
+
+
+def models_folder(app: str) -> str:
+    return f"src/main/assets/{_ASSETS}"
 
 
 def _constant(entry: Entry) -> str:
@@ -100,18 +83,42 @@ def _constant(entry: Entry) -> str:
     return f"    {entry.folder.upper()}({', '.join(map(json.dumps, values))})"
 
 
-def files(app: str, min_os: str | None, entries: Sequence[Entry]) -> Tree:
+def _kotlin(app: str, models: Sequence[CallableModel], runtimes: Sequence[_Runtime]) -> dict[str, str]:
+    """By source set and name."""
+    shared = sorted({stem for model in models for stem in model.needs})
+    sources = {f"main/{stem}": _KOTLIN.source(f"{stem}.kt") for stem in shared}
+    sources |= {f"main/{each.runner}": _KOTLIN.render("Runner.kt", runtime=each) for each in runtimes}
+    for model in models:
+        runtime = _RUNTIMES.get(model.entry.package.format)
+        sources[f"main/{model.name}"] = _KOTLIN.render("Model.kt", model=model, runtime=runtime)
+        if model.has_test:
+            folder = f"{models_folder(app)}/{model.entry.folder}"
+            sources[f"test/{model.name}Test"] = _KOTLIN.render("Test.kt", model=model, folder=folder)
+            sources["test/Example"] = _KOTLIN.source("Example.kt")
+    return sources
+
+
+def files(app: str, min_os: str | None, entries: Sequence[Entry], read: Reader) -> Tree:
     namespace = f"packhouse.{''.join(words_of(app, 'app'))}_models"
-    min_sdk = lowest_level("android", min_os, entries)
-    tree: Tree = {
-        "build.gradle.kts": _BUILD.substitute(
-            notice=NOTICE, namespace=namespace, min_sdk=min_sdk, compile_sdk=max(min_sdk, _COMPILE_SDK)
+    folder, min_sdk = namespace.replace(".", "/"), lowest_level("android", min_os, entries)
+    runtimes = [
+        each for name, each in _RUNTIMES.items() if any(entry.package.format == name for entry in entries)
+    ]
+    sources = {
+        "build.gradle.kts": _KOTLIN.render(
+            "build.gradle.kts",
+            namespace=namespace,
+            min_sdk=min_sdk,
+            compile_sdk=max(min_sdk, _COMPILE_SDK),
+            libraries=[each.library for each in runtimes],
         ),
-        "src/main/AndroidManifest.xml": '<?xml version="1.0" encoding="utf-8"?>\n<manifest />\n',
-        f"src/main/java/{namespace.replace('.', '/')}/BundledModel.java": _SOURCE.substitute(
-            notice=NOTICE, namespace=namespace, constants=",\n".join(map(_constant, entries))
+        f"src/main/java/{folder}/BundledModel.java": _KOTLIN.render(
+            "BundledModel.java", namespace=namespace, constants=",\n".join(map(_constant, entries))
         ),
     }
-    for entry in entries:
-        tree |= entry.files(f"src/main/assets/{_ASSETS}")
-    return tree
+    models = [callable_model(entry, _ELEMENTS, read) for entry in entries]
+    for path, text in _kotlin(app, models, runtimes).items():
+        source_set, name = path.split("/")
+        sources[f"src/{source_set}/java/{folder}/{name}.kt"] = f"package {namespace}\n\n{text}"
+    tree: Tree = {path: f"// {NOTICE}\n{text}" for path, text in sources.items()}
+    return tree | {"src/main/AndroidManifest.xml": '<?xml version="1.0" encoding="utf-8"?>\n<manifest />\n'}

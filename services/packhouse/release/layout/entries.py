@@ -31,6 +31,11 @@ class Entry:
     def folder(self) -> str:
         return "_".join(self.words)
 
+    @property
+    def identifier(self) -> str:
+        """The suffix keeps it clear of keywords, and of the other generated names."""
+        return self.words[0] + "".join(word.capitalize() for word in self.words[1:]) + "Model"
+
     def files(self, under: str) -> Tree:
         return {f"{under}/{self.folder}/{path}": file for path, file in self.package.shipped_files().items()}
 

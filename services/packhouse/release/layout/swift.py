@@ -1,113 +1,74 @@
-"""A Swift package whose resources are the models."""
+"""A Swift package: the models as resources, and a class that calls each."""
 
 import re
 from collections.abc import Sequence
-from string import Template
 
+from packhouse.release.layout.calls import CallableModel, Reader, callable_model
 from packhouse.release.layout.entries import NOTICE, Entry, Tree, lowest_level, words_of
+from packhouse.release.layout.rendering import Language
 
-_MANIFEST = Template("""\
-// swift-tools-version:5.7
-// $notice
-import PackageDescription
-
-let package = Package(
-    name: "$module",
-    platforms: [.iOS("$ios.0"), .macOS("$macos.0")],
-    products: [.library(name: "$module", targets: ["$module"])],
-    targets: [.target(name: "$module", resources: [.copy("Models")])]
-)
-""")
-
-_SOURCE = Template("""\
-// $notice
-import Foundation
-
-public struct BundledModel: Sendable {
-    public let name: String
-    public let version: String
-    public let format: String
-    public let sha256: String
-    let directory: String
-    let file: String
-
-    /// Holds the package and the files that travel with it, such as a tokenizer's.
-    public var folder: URL {
-        Bundle.module.resourceURL!.appendingPathComponent("Models").appendingPathComponent(directory)
-    }
-
-    /// The .mlpackage, .pte or .ptl.
-    public var url: URL { folder.appendingPathComponent(file) }
-
-$constants
-
-    public static let all: [BundledModel] = [$all]
+_ELEMENTS = {
+    "float32": "Float",
+    "float64": "Double",
+    "int64": "Int64",
+    "int32": "Int32",
+    "int16": "Int16",
+    "int8": "Int8",
+    "uint8": "UInt8",
+    "bool": "Bool",
 }
-""")
-
-_CORE_ML = Template("""\
-// $notice
-import CoreML
-
-extension BundledModel {
-    /// Compiles a Core ML package on first use, which takes time: call it off the main thread.
-    public func loadCoreML(configuration: MLModelConfiguration = MLModelConfiguration()) throws -> MLModel {
-        let files = FileManager.default
-        let caches = files.urls(for: .cachesDirectory, in: .userDomainMask)[0]
-        let compiled = caches.appendingPathComponent(sha256 + ".mlmodelc")
-        if !files.fileExists(atPath: compiled.path) {
-            let made = try MLModel.compileModel(at: url)
-            do {
-                try files.moveItem(at: made, to: compiled)
-            } catch CocoaError.fileWriteFileExists {
-                try? files.removeItem(at: made)
-            }
-        }
-        return try MLModel(contentsOf: compiled, configuration: configuration)
-    }
-}
-""")
+# Core ML converts what it is given to half precision itself.
+_CORE_ML_ELEMENTS = {"float32": "Float", "float16": "Float", "float64": "Double", "int32": "Int32"}
 
 
 def literal(text: str) -> str:
     return '"' + re.sub(r"[^A-Za-z0-9 ._+-]", lambda mark: f"\\u{{{ord(mark[0]):x}}}", text) + '"'
 
 
-def _identifier(entry: Entry) -> str:
-    """The suffix keeps it clear of Swift's keywords, and of the type's own members."""
-    return entry.words[0] + "".join(word.capitalize() for word in entry.words[1:]) + "Model"
+_SWIFT = Language("swift", literal)
 
 
-def _constant(entry: Entry) -> str:
-    model, package = entry.model, entry.package
-    values = {
-        "name": model.name,
-        "version": model.version,
-        "format": package.format,
-        "sha256": package.sha256,
-        "directory": entry.folder,
-        "file": package.file_name,
+def _module(app: str) -> str:
+    return "".join(word.capitalize() for word in words_of(app, "app")) + "Models"
+
+
+def models_folder(app: str) -> str:
+    return f"Sources/{_module(app)}/Models"
+
+
+def _sources(models: Sequence[CallableModel]) -> dict[str, str]:
+    shared = {stem for model in models for stem in model.needs}
+    sources = {stem: _SWIFT.source(f"{stem}.swift") for stem in sorted(shared)}
+    sources["BundledModel"] = _SWIFT.render("BundledModel.swift", entries=[model.entry for model in models])
+    if any(model.entry.package.format == "coreml" for model in models):
+        sources["BundledModel+CoreML"] = _SWIFT.source("CoreML.swift")
+    return sources | {model.name: _SWIFT.render("Model.swift", model=model) for model in models}
+
+
+def _tests(models: Sequence[CallableModel]) -> dict[str, str]:
+    tests = {f"{each.name}Tests": _SWIFT.render("Test.swift", model=each) for each in models if each.has_test}
+    return tests and tests | {"Example": _SWIFT.source("Example.swift")}
+
+
+def files(app: str, min_os: str | None, entries: Sequence[Entry], read: Reader) -> Tree:
+    module = _module(app)
+    models = [
+        callable_model(each, _CORE_ML_ELEMENTS if each.package.format == "coreml" else _ELEMENTS, read)
+        for each in entries
+    ]
+    sources = {f"Sources/{module}/{name}.swift": text for name, text in _sources(models).items()}
+    tests = _tests(models)
+    sources |= {
+        f"Tests/{module}Tests/{name}.swift": f"@testable import {module}\n{text}"
+        for name, text in tests.items()
     }
-    arguments = ",\n".join(f"        {label}: {literal(value)}" for label, value in values.items())
-    return f"    public static let {_identifier(entry)} = BundledModel(\n{arguments}\n    )"
-
-
-def files(app: str, min_os: str | None, entries: Sequence[Entry]) -> Tree:
-    module = "".join(word.capitalize() for word in words_of(app, "app")) + "Models"
+    if programs := [model for model in models if model.entry.package.format == "executorch"]:
+        sources["ExecuTorchModels.swift"] = _SWIFT.render(
+            "ExecuTorch.swift", module=module, models=programs, elements=_ELEMENTS.values()
+        )
     ios = lowest_level("ios", min_os, entries)
     # The macOS of the same year, which has the same Core ML. Before 11 they were 10.x.
     macos = ios if ios >= 26 else max(ios - 3, 11)
-    sources = f"Sources/{module}"
-    tree: Tree = {
-        "Package.swift": _MANIFEST.substitute(notice=NOTICE, module=module, ios=ios, macos=macos),
-        f"{sources}/BundledModel.swift": _SOURCE.substitute(
-            notice=NOTICE,
-            constants="\n\n".join(map(_constant, entries)),
-            all=", ".join(map(_identifier, entries)),
-        ),
-    }
-    if any(entry.package.format == "coreml" for entry in entries):
-        tree[f"{sources}/BundledModel+CoreML.swift"] = _CORE_ML.substitute(notice=NOTICE)
-    for entry in entries:
-        tree |= entry.files(f"{sources}/Models")
-    return tree
+    manifest = _SWIFT.render("Package.swift", module=module, ios=ios, macos=macos, has_tests=bool(tests))
+    tree: Tree = {path: f"// {NOTICE}\n{text}" for path, text in sources.items()}
+    return tree | {"Package.swift": f"// swift-tools-version:5.7\n// {NOTICE}\n{manifest}"}

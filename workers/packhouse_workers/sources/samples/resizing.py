@@ -15,7 +15,9 @@ def prepared_pixels(picture: Image.Image, settings: ImageSettings) -> NDArray[np
         size = (side * size[0] // min(size), side * size[1] // min(size))
     if size[0] * size[1] > (Image.MAX_IMAGE_PIXELS or np.inf):
         raise InputError(f"a picture of {picture.width} by {picture.height} pixels is too narrow to resize")
-    picture = picture.resize(size, Image.Resampling[settings.resample.upper()])
+    # Width first, as in an app. Left to itself, Pillow picks an order by its version, and rounds in between.
+    for step in ((size[0], picture.height), size):
+        picture = picture.resize(step, Image.Resampling[settings.resample.upper()])
     halve = round if settings.crop_rounding == "even" else int
     left, top = halve((size[0] - settings.width) / 2), halve((size[1] - settings.height) / 2)
     picture = picture.crop((left, top, left + settings.width, top + settings.height))
