@@ -145,6 +145,7 @@ def callable_model(entry: Entry, elements: Mapping[str, str], read: Reader) -> C
         methods.append(TypedMethod(name, method.function or method.name, inputs, outputs))
     path = f"assets/{TASK_FILE}"
     task = parse_task_file(read(entry, path), path) if path in package.shipped_files() and not notes else None
+    task = task if task and task.task in _CALLS else None
     tokenizer = read_setup(read(entry, f"assets/{TOKENIZER_FILE}")) if task and task.text else None
     return CallableModel(entry, methods, notes, task, tokenizer)
 
