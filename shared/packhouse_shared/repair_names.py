@@ -23,6 +23,8 @@ REPAIRS: dict[str, str] = {
     "exact-spectra": "keeps fp32 in a spectrogram, whose quiet bins fp16 would lose",
     "exact-counters": "keeps fp32 in state that counts or sums, and where its value is used",
     "balance-activations": "evens out the input channels of int8 layers, where a few are far larger",
+    "correct-weights": "makes up for a named scheme's errors in the biases and in how weights are rounded",
+    "widen-layers": "stores the few layers that a named scheme harms most one step up",
     "float-activations": "keeps a lite model's int8 weights, but computes its linear layers in float",
     "keep-fp32": "keeps the fewest operators in fp32 that meet the gate",
 }

@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 
 from packhouse_shared.details import Details
+from packhouse_shared.errors import Cause
 from packhouse_shared.manifest import Repair
 
 
@@ -14,3 +15,7 @@ class Converted(BaseModel):
     warnings: list[str] = []
     # The package depends on the calibration samples' values, so it must be verified without them.
     calibrated: bool = False
+    # Why it would miss its gates, as far as the conversion can tell.
+    causes: list[Cause] = []
+    # The named schemes that `auto` falls back on, in order.
+    plain_schemes: list[str] = []

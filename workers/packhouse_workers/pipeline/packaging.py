@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from packhouse_workers.pipeline import keys
 from packhouse_workers.pipeline.cache import Entry
 from packhouse_workers.pipeline.context import CONVERT, VERIFY, Context, Stage, converter_imports
 from packhouse_workers.sandbox import Errand
+from packhouse_workers.verify.advice import differs_around_the_model, likely_causes
 from packhouse_workers.verify.gates import FP16_MARGIN_DB, SIZE_GATE, Measured, apply_gates
 
 
@@ -78,8 +79,25 @@ class _Job:
     stage: str = "convert"
 
     def best_attempt(self) -> _Attempt:
+        """Where `auto` misses, a plain scheme may not."""
+        attempt = self._mended()
+        if attempt.accurate or differs_around_the_model(attempt.measured.verification):
+            return attempt
+        for scheme in attempt.converted.plain_schemes:
+            target = self.target.model_copy(update={"compression": scheme})
+            config = self.config.model_copy(update={"targets": [target], "benchmarks": []})
+            plain = replace(self, config=config, target=target, work=self.work / scheme)._mended()
+            if plain.measured.verification.passed:
+                plain.converted.details["recipe"] = {"compression": scheme, "overrides": target.overrides}
+                plain.converted.warnings.append(f"the recipe of `auto` missed the gates, so this is {scheme}")
+                return plain
+        return attempt
+
+    def _mended(self) -> _Attempt:
         first = self._verify(*self._convert("convert"))
         if first.accurate and not self._passes_narrowly(first):
+            return first
+        if differs_around_the_model(first.measured.verification):
             return first
         try:
             path, digest, converted = self._convert("repair")
@@ -214,7 +232,6 @@ class _Job:
             warnings=list(dict.fromkeys(converted.warnings + attempt.measured.warnings)),
         )
         missed = "; ".join(gate.message for gate in attempt.gates if not gate.passed)
-        failure = (
-            Failure.of(self.target.name, "verify", RefusedError(missed, attempt.causes)) if missed else None
-        )
+        causes = attempt.causes or converted.causes or likely_causes(verification, attempt.gates, self.target)
+        failure = Failure.of(self.target.name, "verify", RefusedError(missed, causes)) if missed else None
         return TargetResult(package=package, failure=failure)

@@ -11,7 +11,7 @@ from packhouse_shared.config import BuildConfig
 from packhouse_shared.config.schemes import AUTO
 from packhouse_shared.hashing import size_of
 from packhouse_workers.compression.apply import compress
-from packhouse_workers.compression.auto import Budget, Graphs
+from packhouse_workers.compression.auto import Budget, Graphs, mend
 from packhouse_workers.compression.balance import balance
 from packhouse_workers.compression.realism import check_realism
 from packhouse_workers.diagnosis.faults import Diagnosis
@@ -21,7 +21,9 @@ from packhouse_workers.formats.backend import AnyBackend, Conversion, DirectBack
 from packhouse_workers.ir.converted import Converted
 from packhouse_workers.ir.folder import CaptureFolder
 from packhouse_workers.ir.saved import SavedCapture
+from packhouse_workers.repairs.ledger import Ledger
 from packhouse_workers.repairs.prepare import legal_graphs
+from packhouse_workers.tasks import load_task
 
 
 def convert(
@@ -39,13 +41,35 @@ def convert(
 def drive(job: Conversion) -> Converted:
     """Writes the target's own recipe, or each that `auto` offers until one fits in `max_size`."""
     if job.target.compression != AUTO:
-        return _write(job)
+        return _write_mended(job) if Remedy.MEND_SCHEME in job.remedies else _write(job)
     budget = _search(job)
     while True:
         converted = _write(replace(job, target=job.target.model_copy(update=budget.recipe())))
         if budget.settles_for(size_of(job.path)):
             return budget.explained(converted)
         _clear(job.path.parent)
+
+
+def _write_mended(job: Conversion) -> Converted:
+    backend, capture = _backend(job), job.capture
+    task = load_task(capture.folder.assets)
+    is_mendable = job.target.is_lossy and (task is None or task.compares_tensors)
+    if isinstance(backend, DirectBackend) or not is_mendable or not backend.ledger.allows("correct-weights"):
+        return _write(job)
+    graphs = legal_graphs(capture, backend.dialect, backend.boundary, backend.ledger)
+    for graph, method in graphs:
+        balance(graph, method, job.target, backend.storage, capture, backend.ledger, backend.converted)
+    ledger = Ledger(job.target.skip_repairs)
+    subject = Graphs(
+        graphs, job.target, job.gates, backend.storage, capture, backend.storage.computes_in_half
+    )
+    mended = mend(subject, job.target, job.gates, capture, ledger)
+    del subject, graphs
+    remedies = job.remedies - {Remedy.KEEP_FP32} if mended.half_is_enough else job.remedies
+    converted = _write(replace(job, target=job.target.model_copy(update=mended.keys), remedies=remedies))
+    converted.repairs += ledger.repairs()
+    converted.causes = mended.causes
+    return converted
 
 
 def _write(job: Conversion) -> Converted:

@@ -74,7 +74,7 @@ class Check:
             self._compare_tensors(runtime)
         if task:
             progress(message="comparing answers")
-            found = judge_task(task, runtime, self._folder, lambda learnt: not (self._calibrated and learnt))
+            found = judge_task(task, runtime, self._folder, self._calibrated)
             verification.task = found.worst_with(verification.task) if verification.task else found
             verification.inputs, verification.samples = found.inputs, found.samples
         measured.warnings += runtime.warnings()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import Method
-from packhouse_shared.manifest import OutputComparison
+from packhouse_shared.manifest import OutputComparison, TaskVerification
 from packhouse_workers.ir.saved import SavedSample
 from packhouse_workers.verify.classes import Classes
 from packhouse_workers.verify.compare import Comparison
@@ -18,6 +18,7 @@ class Measurement:
     outputs: list[OutputComparison]
     # What each figure came from, in the same order.
     comparisons: list[Comparison]
+    task: TaskVerification | None = None
 
     def top1_agreement(self) -> float | None:
         return self.outputs[0].top_agreement(1) if self.outputs else None

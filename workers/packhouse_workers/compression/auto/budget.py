@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import partial
+from math import inf
 
 from packhouse_shared.config import Gates, Target
 from packhouse_shared.details import Candidate, RecipeKeys
@@ -32,7 +33,9 @@ class Budget:
         progress(message="measuring each layer's sensitivity")
         names = [weight.name for each in subject.weights for weight in each]
         check_overrides(target.overrides, names)
-        frontier = Frontier(list_options(subject, overridden(target.overrides, names)))
+        fixed = {name: [scheme] for name, scheme in overridden(target.overrides, names).items()}
+        self._options = list_options(subject, fixed)
+        frontier = Frontier(self._options)
         worst_db = partial(worst_of_unseen, is_last_attempt=is_cautious) if subject.judges_on_unseen else None
 
         def try_out(point: Point) -> Verdict:
@@ -78,7 +81,22 @@ class Budget:
         converted.details["recipe"] = self.recipe()
         converted.details["candidates"] = _candidates(search, chosen, self._other_bytes)
         converted.details["error_shares"] = largest_shares(search.frontier[chosen].errors)
+        converted.plain_schemes = self._plain_schemes()
         return converted
+
+    def _plain_schemes(self) -> list[str]:
+        """What to fall back on: int8 and no compression, or the most exact that `max_size` allows."""
+        storage, sizes = self._subject.storage, {}
+        weights = {weight.name: weight for each in self._subject.weights for weight in each}
+        for scheme in storage.choices():
+            sizes[str(scheme)] = self._other_bytes + sum(
+                next((x for x in own if x.scheme == storage.fitted(weights[name], scheme)), own[0]).size_bytes
+                for name, own in self._options.items()
+            )
+        fitting = [
+            name for name in sorted(sizes, key=sizes.__getitem__) if sizes[name] <= (self._limit or inf)
+        ]
+        return [name for name in fitting if name in ("int8", "none")] or fitting[:-3:-1]
 
 
 def _as_config(recipe: Recipe, corrects_bias: bool) -> RecipeKeys:

@@ -23,8 +23,11 @@ class Option:
     error: float
 
 
-def list_options(subject: Subject, fixed: Mapping[str, Scheme]) -> dict[str, list[Option]]:
-    """What each scheme would cost each layer, in bytes and in the outputs' squared error."""
+def list_options(subject: Subject, offered: Mapping[str, Sequence[Scheme]]) -> dict[str, list[Option]]:
+    """What each scheme would cost each layer, in bytes and in the outputs' squared error.
+
+    A layer that isn't `offered` schemes gets all that the format has.
+    """
     storage, sensitivities = subject.storage, subject.sensitivities()
     by_name: dict[str, list[Weight]] = defaultdict(list)
     stored_again: set[Weight] = set()
@@ -49,11 +52,7 @@ def list_options(subject: Subject, fixed: Mapping[str, Scheme]) -> dict[str, lis
 
     options = {}
     for name, weights in by_name.items():
-        schemes = (
-            [fixed[name]]
-            if name in fixed
-            else [storage.fitted(weights[0], each) for each in storage.choices()]
-        )
+        schemes = offered.get(name) or [storage.fitted(weights[0], each) for each in storage.choices()]
         options[name] = [option(weights, scheme) for scheme in dict.fromkeys(schemes)]
     return options
 

@@ -19,8 +19,13 @@ from packhouse_workers.compression.weights import GraphWeight, Weight, find_weig
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.nodes import work
 from packhouse_workers.ir.saved import SavedCapture
+from packhouse_workers.tasks import load_task
+from packhouse_workers.tasks.judging import try_task
+from packhouse_workers.tasks.parts.one_call import OneCallTask
 from packhouse_workers.verify.gates import psnr_limit
 from packhouse_workers.verify.measure import Measurement, measure
+from packhouse_workers.verify.remembering import Remembering
+from packhouse_workers.verify.runtime import Runtime
 
 # Bounds a trial by multiplications and not by time, so that builds repeat.
 _WORK_IN_A_TRIAL = 15 * 10**10
@@ -48,7 +53,7 @@ class Graphs:
         capture: SavedCapture,
         in_half: bool,
     ) -> None:
-        self.storage, self._gates, self._in_half = storage, gates, in_half
+        self.storage, self._gates, self.in_half = storage, gates, in_half
         self.judges_on_unseen = all(_can_split(capture, method) for method in capture.methods)
         # Fitted to generated inputs, rounding would spend the accuracy that real ones need.
         self.corrects_rounding = target.correct_rounding or self.judges_on_unseen
@@ -74,7 +79,7 @@ class Graphs:
         }
 
     def measure(self, recipe: Recipe) -> list[Measurement]:
-        return [each.measure(recipe, self._in_half) for each in self._methods]
+        return [each.measure(recipe, self.in_half) for each in self._methods]
 
 
 class _Method:
@@ -84,9 +89,9 @@ class _Method:
         self._storage = storage
         self.weights = find_weights(graph)
         samples = capture.samples(method, calibration_only=True)
-        learnt = list(samples)
+        learnt, places = list(samples), range(len(samples))
         if corrects_rounding and _can_split(capture, method):
-            samples = learnt[::_JUDGED_EVERY]
+            places = places[::_JUDGED_EVERY]
             del learnt[::_JUDGED_EVERY]
         learning = Calibration(graph, method, learnt)
         self._correction = BiasCorrection(learning, self.weights)
@@ -94,7 +99,10 @@ class _Method:
             learning, self.weights if corrects_rounding else [], self._correction
         )
         affordable = max(_WORK_IN_A_TRIAL // max(work(graph.operations()), 1), _FEWEST_SAMPLES)
-        self.calibration = Calibration(graph, method, samples[:affordable])
+        self._places, self._folder = places[:affordable], capture.folder
+        self.calibration = Calibration(graph, method, [samples[place] for place in self._places])
+        task = load_task(capture.folder.assets)
+        self._task = task if isinstance(task, OneCallTask) else None
         self._input_roundings = {weight: self._round_inputs(weight) for weight in self.weights}
         self._schemes = dict.fromkeys(self.weights, Scheme())
 
@@ -140,4 +148,9 @@ class _Method:
             self._correction.correct(weight, expanded)
             for rounding in self._input_roundings[weight]:
                 rounding.is_on = scheme.kind == "int"
-        return measure(self.calibration.runtime(in_half), self.calibration.method, self.calibration.samples)
+        runtime: Runtime = self.calibration.runtime(in_half)
+        runtime = Remembering(runtime) if self._task else runtime
+        found = measure(runtime, self.calibration.method, self.calibration.samples)
+        if self._task and not any(output.problem for output in found.outputs):
+            found.task = try_task(self._task, runtime, self._folder, self._places)
+        return found

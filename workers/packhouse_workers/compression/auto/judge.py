@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from packhouse_shared.config import Gates
-from packhouse_shared.manifest import GateResult, OutputComparison
+from packhouse_shared.figures import FIGURES
+from packhouse_shared.manifest import GateResult, OutputComparison, TaskVerification, Verification
 from packhouse_workers.ir.folder import CaptureIndex
 from packhouse_workers.verify.compare import Comparison
-from packhouse_workers.verify.gates import PSNR_GATE, accuracy_gates, class_gates, psnr_limit
+from packhouse_workers.verify.gates import PSNR_GATE, psnr_limit, value_gates
 from packhouse_workers.verify.measure import Measurement
 
 # The chance, by the spread among the calibration samples, that the worst of the others still passes.
@@ -20,6 +21,8 @@ _LEAST_MARGIN_DB, _MARGIN_OF_ONE_DB = 0.4, 4.0
 _ALLOWANCE = 0.7
 # Disagreements are few, so their count varies more.
 _ALLOWANCE_OF_AGREEMENT = 0.5
+# A task's figures come from fewer samples than will verify it.
+_TASK_MARGIN_DB = 3.0
 # A first attempt has about even odds, as a second can follow it.
 _LAST_ATTEMPT_ODDS = 10
 
@@ -51,19 +54,32 @@ def judge(
     comparisons = [comparison for each in measurements for comparison in each.comparisons]
     if any(output.problem for output in outputs):
         return Verdict(outputs, -math.inf, False)
-    spare = math.inf
+    task = measurements[0].task
+    is_real = not index.is_stock and any(info.real for infos in index.samples.values() for info in infos)
+    found = Verification(
+        passed=False, psnr_db=None, level="emulated", inputs="real" if is_real else "generated", samples=0,
+        outputs=outputs, task=task,
+    )  # fmt: skip
+    results = value_gates(found, gates, bool(index.labels))
+    spares = _spares_of_task(task, gates) if task else {}
+    spare = min(spares.values(), default=math.inf)
     for output, comparison in zip(outputs, comparisons, strict=True):
-        if output.psnr_db is not None:
+        if output.psnr_db is not None and any(each.name == PSNR_GATE for each in results):
             others = sum(not info.calibration for info in index.samples[output.method])
             spare = min(spare, worst_db(comparison, others) - psnr_limit(output, gates))
+    rest = (each for each in results if each.name != PSNR_GATE and each.name not in spares)
+    return Verdict(outputs, spare, all(_has_room(each, outputs) for each in rest))
 
-    is_real = any(info.real for infos in index.samples.values() for info in infos)
-    results = accuracy_gates(outputs, gates) + class_gates(
-        outputs, gates, bool(index.labels) and is_real and not index.is_stock
-    )
-    return Verdict(
-        outputs, spare, all(_has_room(each, outputs) for each in results if each.name != PSNR_GATE)
-    )
+
+def _spares_of_task(task: TaskVerification, gates: Gates) -> dict[str, float]:
+    """In decibels, by gate, for the figures that grow in step with a small error."""
+    spares = {}
+    for name, value in task.figures.items():
+        figure, limit = FIGURES[name], FIGURES[name].limit(gates)
+        if figure.gate and value is not None and limit is not None and (figure.is_error or name == "cosine"):
+            error, allowed = (x if figure.is_error else math.sqrt(max(1 - x, 0)) for x in (value, limit))
+            spares[figure.gate] = 20 * math.log10(max(allowed, 1e-12) / max(error, 1e-12)) - _TASK_MARGIN_DB
+    return spares
 
 
 def worst_of_unseen(comparison: Comparison, count: int, *, is_last_attempt: bool) -> float:

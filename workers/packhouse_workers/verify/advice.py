@@ -1,0 +1,36 @@
+"""What to try next, for a package that missed a gate and whose conversion found no cause."""
+
+from collections.abc import Sequence
+
+from packhouse_shared.config import Target
+from packhouse_shared.config.gates import Gates
+from packhouse_shared.config.schemes import AUTO
+from packhouse_shared.errors import Cause
+from packhouse_shared.manifest import GateResult, Verification
+from packhouse_workers.verify.gates import SIZE_GATE, task_gates
+
+# Tensors this near the model's can't explain a miss of a task's default limits.
+_FAITHFUL_DB = 55
+
+
+def differs_around_the_model(found: Verification) -> bool:
+    """Then no conversion can mend it."""
+    if not found.task or (found.psnr_db or 0) < _FAITHFUL_DB:
+        return False
+    return any(gate.value is not None and not gate.passed for gate in task_gates(found.task, Gates()))
+
+
+def likely_causes(found: Verification, gates: Sequence[GateResult], target: Target) -> list[Cause]:
+    missed = {gate.name for gate in gates if not gate.passed and gate.value is not None}
+    if found.task and differs_around_the_model(found):
+        finding = (
+            f"the package computes what was captured, at {found.psnr_db:.0f} dB, "
+            f"so a step before or after the model differs from {found.task.reference}"
+        )
+        return [Cause(finding, hint="leave out the options of `task`, or make them the model's own")]
+    if missed == {SIZE_GATE} and target.compression != AUTO and not target.objection(AUTO):
+        return [Cause("it is accurate, but too large", hint="`compression: auto`, which aims at `max_size`")]
+    if missed - {SIZE_GATE} and target.is_lossy and target.compression != AUTO:
+        hint = "`compression: none`, to see" if target.objection(AUTO) else "`compression: auto`"
+        return [Cause("compression is the likeliest cause", hint=hint)]
+    return []
