@@ -77,6 +77,7 @@ def detector(folder):
     model = transformers.YolosForObjectDetection(settings)
     with torch.no_grad():
         model.vit.embeddings.detection_tokens.normal_()
+        model.class_labels_classifier.layers[-1].bias[-1] = -3
         model.bbox_predictor.layers[-1].weight *= 0.1
     size = {"shortest_edge": 32, "longest_edge": 64}
     return _save_vision(folder, model, {"image_processor_type": "YolosImageProcessor", "size": size})

@@ -29,7 +29,9 @@ TAGS = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
 )
 def test_every_pooling_gives_the_librarys_embedding(tmp_path, pooling, dense, prompt):
     model = checkpoints.sentence_model(tmp_path / "model", pooling, dense, prompt)
-    capture = captured(tmp_path / "model", task="sentence-similarity", inputs={"input_ids": {"shape": [1, 48]}})
+    capture = captured(
+        tmp_path / "model", task="sentence-similarity", inputs={"input_ids": {"shape": [1, 48]}}
+    )
     (example, _) = json.loads((capture.folder.assets / "task.json").read_text())["examples"]
     assert example["answer"]["embedding"] == pytest.approx(model.encode(example["text"]), abs=1e-5)
 
@@ -62,7 +64,10 @@ def test_without_a_task_a_sentence_model_gives_its_embedding_and_a_tokenizer_tha
     tokenizer = Tokenizer.from_file(str(capture.folder.assets / "tokenizer.json"))
     assert len(tokenizer.encode(TEXT * 9)) == len(tokens := tokenizer.encode("a dog")) == 24
     runtime = load_runtime(built.path, "coreml")
-    inputs = {"input_ids": torch.tensor([tokens.ids]), "attention_mask": torch.tensor([tokens.attention_mask])}
+    inputs = {
+        "input_ids": torch.tensor([tokens.ids]),
+        "attention_mask": torch.tensor([tokens.attention_mask]),
+    }
     outputs = call(runtime, find_method(runtime, None), inputs)
     assert list(outputs) == ["last_hidden_state", "embedding"]
     assert outputs["embedding"][0].tolist() == pytest.approx(model.encode("a dog"), abs=0.02)

@@ -73,16 +73,16 @@ class Embedding:
 
     def __call__(self, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         if states.dim() == 3:
-            mask = mask.to(states.dtype)
-            if self.skipped_tokens:
-                mask = mask * (mask.cumsum(1) > self.skipped_tokens).to(states.dtype)
-            states = torch.cat([_pooled(mode, states, mask[..., None]) for mode in self.poolings], dim=1)
+            mask = mask.to(states.dtype)[..., None]
+            if skipped := self.skipped_tokens:
+                mask = mask * (mask.cumsum(1) > skipped).to(states.dtype)
+            states = torch.cat([_pooled(mode, states, mask, skipped) for mode in self.poolings], dim=1)
         for layer in self.layers:
             states = layer(states)
         return F.normalize(states, dim=1) if self.normalizes else states
 
 
-def _pooled(mode: str, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+def _pooled(mode: str, states: torch.Tensor, mask: torch.Tensor, skipped: int) -> torch.Tensor:
     """Weights are scaled before the sum, which over hundreds of tokens could overflow fp16."""
     if mode == "max":
         return (states * mask + (1 - mask) * _FAR_BELOW).amax(1)
@@ -92,7 +92,7 @@ def _pooled(mode: str, states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor
     elif mode == "mean_sqrt_len_tokens":
         weights = mask / count.sqrt()
     elif mode == "weightedmean":
-        weights = mask.cumsum(1) / count * mask
+        weights = (mask.cumsum(1) + skipped) / count * mask
         weights = weights / weights.sum(1, keepdim=True).clamp(min=1)
     elif mode in ("cls", "lasttoken"):
         weights = mask * (mask.cumsum(1) == (1 if mode == "cls" else count)).to(mask.dtype)

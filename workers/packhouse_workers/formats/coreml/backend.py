@@ -9,7 +9,6 @@ from typing import Any
 
 import coremltools as ct
 import torch
-from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import Program
 
 from packhouse_shared.config import CoreMLTarget, Target
@@ -20,6 +19,7 @@ from packhouse_workers.compression.record import largest_errors
 from packhouse_workers.diagnosis.remedies import Remedy
 from packhouse_workers.formats.backend import AnyBackend, Conversion, DirectBackend, GraphBackend
 from packhouse_workers.formats.coreml import features, package
+from packhouse_workers.formats.coreml.classifier import add_classifier, preview_metadata
 from packhouse_workers.formats.coreml.compress import CoreMLStorage
 from packhouse_workers.formats.coreml.compress_package import SavedPackage
 from packhouse_workers.formats.coreml.diagnose import load_in_fp32
@@ -29,7 +29,6 @@ from packhouse_workers.formats.coreml.ops import DIALECT
 from packhouse_workers.formats.coreml.precision import choose_fp32
 from packhouse_workers.formats.coreml.scripted import convert_script
 from packhouse_workers.formats.coreml.site import Scope
-from packhouse_workers.ir.converted import Converted
 from packhouse_workers.ir.folder import CaptureIndex
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.repairs.boundary import Boundary
@@ -76,7 +75,7 @@ class CoreML(GraphBackend):
         program.export_as_multifunction = len(methods) > 1
 
         progress(message="saving")
-        classifier = _classifier(self.job, program, methods, self.converted)
+        classifier = add_classifier(self.job, program, methods, self.converted)
         _save(self, package.serialize(program, self._opset, path, classifier), methods, path)
 
     def _function(self, compressed: CompressedMethod, is_one_of_several: bool) -> Any:
@@ -122,7 +121,7 @@ class Scripted(DirectBackend):
 
 def _save(backend: AnyBackend, spec: Any, methods: list[Method], path: Path) -> None:
     interface = Interface(methods=methods).model_dump_json()
-    package.save(spec, path, backend.job.metadata | {INTERFACE_KEY: interface})
+    package.save(spec, path, preview_metadata(spec) | backend.job.metadata | {INTERFACE_KEY: interface})
     for repair in backend.ledger.repairs():
         if repair.name == "keep-fp32":
             # There can be hundreds; the repair lists them all.
@@ -151,22 +150,3 @@ def _min_os(methods: Sequence[Method], target: CoreMLTarget, is_one_package: boo
     if causes:
         raise RefusedError(f"{target.min_os} can't run this package", causes)
     return target.min_os
-
-
-def _classifier(job: Conversion, program: Any, methods: list[Method], converted: Converted) -> Any:
-    """Adds the label outputs that Vision reads. The scores stay an output too."""
-    if not job.config.labels:
-        return None
-    scores, labels = methods[0].outputs[0].feature, job.capture.index.labels
-    assert scores
-    if len(methods) > 1 or any(size != 1 for size in scores.shape[:-1]) or len(set(labels)) < len(labels):
-        converted.warnings.append(
-            "the labels are only in assets/: "
-            "a Core ML classifier needs one method, one row of scores and distinct labels"
-        )
-        return None
-    # The classifier takes the place of the output that it reads, so it gets a copy.
-    with program.functions["main"] as function:
-        copy = mb.identity(x=function.outputs[0], name=f"{scores.name}_by_label")
-        function.set_outputs([*function.outputs, copy])
-    return ct.ClassifierConfig(labels, predicted_probabilities_output=copy.name)

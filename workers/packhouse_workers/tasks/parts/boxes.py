@@ -39,7 +39,7 @@ def from_queries(logits: torch.Tensor, centred: torch.Tensor, classes: int) -> C
 
 def best(candidates: Candidates, threshold: float, iou: float | None, most: int) -> Tensors:
     """`most` rows or fewer, best first. Those past `count` are zero."""
-    # Rows first, as fp16 hardware can't number the pairs of thousands of boxes and their classes.
+    # Rows first, so that the pairs of a box and a class to sort are few.
     _, rows = candidates.scores.amax(1).topk(min(len(candidates.scores), _COMPARED))
     table = candidates.scores.index_select(0, rows)
     scores, pairs = table.flatten().topk(min(table.numel(), most if iou is None else _COMPARED))
@@ -63,7 +63,9 @@ def _survivors(boxes: torch.Tensor, classes: torch.Tensor, iou: float) -> torch.
     sides = (torch.minimum(high[:, None], high[None]) - torch.maximum(low[:, None], low[None])).clamp(min=0)
     shared, own = sides[..., 0] * sides[..., 1], (high - low)[:, 0] * (high - low)[:, 1]
     overlaps = shared > iou * (own[:, None] + own[None] - shared)
-    is_better = torch.ones(len(boxes), len(boxes)).triu(1)
+    # Counted at run time, as the table would be a constant of a megabyte.
+    ranks = (classes >= 0).float().cumsum(0)
+    is_better = (ranks[:, None] < ranks[None]).float()
     suppresses = overlaps.float() * (classes[:, None] == classes[None]).float() * is_better
     alive = torch.ones(1, len(boxes))
     for _ in range(_ROUNDS):

@@ -28,7 +28,7 @@ class PictureTask(OneCallTask):
     def encode(self, item: Item) -> Tensors:
         assert self.file.image
         pixels = prepared_pixels(read_image(item), self.file.image)
-        return {self.file.image.input: torch.from_numpy(pixels).permute(2, 0, 1)[None].float()}
+        return {self.file.image.input: torch.from_numpy(pixels.transpose(2, 0, 1).copy())[None].float()}
 
 
 class PicturePacker(OneCallPacker):
