@@ -62,7 +62,8 @@ def test_without_a_task_a_sentence_model_gives_its_embedding_and_a_tokenizer_tha
     assert "executorch" not in capture.index.tokenizer.libraries
 
     tokenizer = Tokenizer.from_file(str(capture.folder.assets / "tokenizer.json"))
-    assert len(tokenizer.encode(TEXT * 9)) == len(tokens := tokenizer.encode("a dog")) == 24
+    tokens = tokenizer.encode("a dog")
+    assert len(tokenizer.encode(TEXT * 9)) == len(tokens) == 24
     runtime = load_runtime(built.path, "coreml")
     inputs = {
         "input_ids": torch.tensor([tokens.ids]),
