@@ -9,6 +9,7 @@ from pathlib import Path
 
 from packhouse_shared.config import BuildConfig, Target
 from packhouse_shared.config.gates import DEFAULT_MIN_PSNR_DB
+from packhouse_shared.config.schemes import AUTO
 from packhouse_shared.config.targets import REJECTED_FOLDER
 from packhouse_shared.errors import Cause, InputError, LimitError, RefusedError
 from packhouse_shared.formats import FORMATS
@@ -24,7 +25,7 @@ from packhouse_workers.pipeline import keys
 from packhouse_workers.pipeline.cache import Entry
 from packhouse_workers.pipeline.context import CONVERT, VERIFY, Context, Stage, converter_imports
 from packhouse_workers.sandbox import Errand
-from packhouse_workers.verify.advice import differs_around_the_model, likely_causes
+from packhouse_workers.verify.advice import differs_around_the_model, likely_causes, uses_most_of_a_limit
 from packhouse_workers.verify.gates import FP16_MARGIN_DB, SIZE_GATE, Measured, apply_gates
 
 
@@ -113,6 +114,9 @@ class _Job:
 
     def _passes_narrowly(self, attempt: _Attempt) -> bool:
         """Rounding alone leaves far more than this, so the next input may well miss the gate."""
+        task = attempt.measured.verification.task
+        if task and self.target.is_lossy and self.target.compression != AUTO:
+            return uses_most_of_a_limit(task, self.config.gates_for(self.target))
         is_plain_half = (
             getattr(self.target, "precision", None) == "fp16" and self.target.compression == "none"
         )

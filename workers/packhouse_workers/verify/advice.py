@@ -1,4 +1,4 @@
-"""What to try next, for a package that missed a gate and whose conversion found no cause."""
+"""Whether a package is worth a second attempt, and what to try when it has missed a gate."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from packhouse_shared.config import Target
 from packhouse_shared.config.gates import Gates
 from packhouse_shared.config.schemes import AUTO
 from packhouse_shared.errors import Cause
-from packhouse_shared.manifest import GateResult, Verification
+from packhouse_shared.manifest import GateResult, TaskVerification, Verification
 from packhouse_workers.verify.gates import SIZE_GATE, task_gates
 
 # Tensors this near the model's can't explain a miss of a task's default limits.
@@ -18,6 +18,13 @@ def differs_around_the_model(found: Verification) -> bool:
     if not found.task or (found.psnr_db or 0) < _FAITHFUL_DB:
         return False
     return any(gate.value is not None and not gate.passed for gate in task_gates(found.task, Gates()))
+
+
+def uses_most_of_a_limit(task: TaskVerification, gates: Gates) -> bool:
+    def loss(gate: GateResult, figure: float | None) -> float:
+        return (figure or 0) if gate.name.startswith("max") else 1 - (figure or 0)
+
+    return any(loss(gate, gate.value) > loss(gate, gate.limit) / 2 for gate in task_gates(task, gates))
 
 
 def likely_causes(found: Verification, gates: Sequence[GateResult], target: Target) -> list[Cause]:
