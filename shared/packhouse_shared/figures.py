@@ -38,5 +38,13 @@ FIGURES = {
     "cosine": Figure("cosine", ".5f", "min_cosine", 0.99),
     "neighbour_agreement": Figure("same neighbour", ".1%", "min_neighbour_agreement", 0.9),
     "length_error": Figure("length error", ".1%", "max_length_error", 0.05),
+    # docs/language-models.md gives those behind these.
+    "kl": Figure("KL divergence", ".4f", "max_kl", 0.15),
+    "next_token_agreement": Figure("same next token", ".1%", "min_next_token_agreement", 0.75),
+    "perplexity_increase": Figure("perplexity increase", ".1%", "max_perplexity_increase", 0.2),
+    "perplexity": Figure("perplexity", ".2f"),
+    "same_text": Figure("same greedy text", ".0%"),
+    "runner_agreement": Figure("same text in the runner", ".0%", "min_runner_agreement", 1.0),
+    "word_error_rate": Figure("word error rate", ".1%", "max_word_error_rate", 0.1),
 }
 TASK_GATES = {figure.gate for figure in FIGURES.values() if figure.gate}

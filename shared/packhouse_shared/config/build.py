@@ -11,10 +11,14 @@ from packhouse_shared.config.gates import Gates
 from packhouse_shared.config.hub_address import read_hub_address
 from packhouse_shared.config.inputs import MethodConfig
 from packhouse_shared.config.schema import FilePath, Name, OneOrMore, Section, problem
+from packhouse_shared.config.schemes import AUTO
 from packhouse_shared.config.targets import AnyTarget, ExecuTorchTarget, Target, name_targets
-from packhouse_shared.config.tasks import TypedTask
+from packhouse_shared.config.tasks import WRITING_TASKS, TaskConfig, TypedTask
 
 MAX_TARGETS = 32
+_CALIBRATION_TOKENS = 4096
+# Half floats stay far below this, and a fault that compression's limit would hide does not.
+_MAX_KL_UNCOMPRESSED = 0.01
 
 _KINDS = ("huggingface", "file", "python")
 _FUNCTION = r".+\.py *: *[^ .:/]+"
@@ -130,7 +134,29 @@ class BuildConfig(MethodConfig):
                 raise problem("a task takes the top-level `samples`", "methods", name, "samples")
             if not (name.isidentifier() and name.isascii()):
                 raise problem("a method's name is a Python identifier", "methods", name)
+        if self.task and self.task.name in WRITING_TASKS:
+            self._fit_to_writing(self.task)
         return self
+
+    def _fit_to_writing(self, task: TaskConfig) -> None:
+        if self.source.kv_cache:
+            raise problem("a task has its own cache; set `task.context` instead", "source", "kv_cache")
+        if not self.source.huggingface:
+            raise problem(f"{task.name} needs a huggingface source", "task")
+        for key in ("inputs", "outputs", "methods", "labels"):
+            if getattr(self, key):
+                raise problem(f"{task.name} sets the package's interface itself, as its runners need it", key)
+        for index, target in enumerate(self.targets):
+            if target.compression == AUTO or any(scheme.activations == "static" for scheme in target.schemes):
+                raise problem(f"for {task.name}, use int8 or int4", "targets", index, "compression")
+            if target.correct_bias:
+                raise problem(f"doesn't apply to {task.name}", "targets", index, "correct_bias")
+            if target.format not in ("coreml", "executorch") or getattr(target, "backend", "") == "coreml":
+                raise problem(f"{task.name} is for coreml, and executorch on the CPU", "targets", index)
+        if task.name == "text-generation" and task.calibration_tokens is None:
+            # The model takes a while to write them, so only where a target will read them.
+            is_wanted = any(target.is_lossy for target in self.targets)
+            task.calibration_tokens = _CALIBRATION_TOKENS if is_wanted else 0
 
     @classmethod
     def needs_value(cls, keys: list[str]) -> bool:
@@ -140,7 +166,15 @@ class BuildConfig(MethodConfig):
         return next(target for target in self.targets if target.name == name)
 
     def gates_for(self, target: Target) -> Gates:
-        return target.gates.over(self.gates)
+        gates = target.gates.over(self.gates)
+        if (
+            self.task
+            and self.task.name.endswith("-generation")
+            and not target.is_lossy
+            and gates.max_kl is None
+        ):
+            gates.max_kl = _MAX_KL_UNCOMPRESSED
+        return gates
 
     def to_json(self) -> dict[str, Any]:
         """What `BuildConfig.model_validate` reads back as the same config."""

@@ -71,6 +71,15 @@ class Gates(OutputGates):
         None, description="A text has the same nearest text as by the source's embeddings."
     )
     max_length_error: Portion | None = Field(None, description="Of an embedding, against the source's.")
+    max_kl: Annotated[float, Field(ge=0)] | None = Field(
+        None, description="The KL divergence of the next token from the source's, in nats."
+    )
+    min_next_token_agreement: Portion | None = Field(None, description="The likeliest token is the source's.")
+    max_perplexity_increase: Portion | None = Field(None, description="Over the source's, on the same text.")
+    min_runner_agreement: Portion | None = Field(
+        None, description="ExecuTorch's TextLLMRunner writes the text that the package's logits give."
+    )
+    max_word_error_rate: Portion | None = Field(None, description="Against the source's transcript.")
     max_size: Size | None = Field(None, description="Of each package, such as 70 MB.")
     outputs: dict[str, OutputGates] = Field(
         {}, description="By an output's name, or by `method.output`. These win over the other limits."

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from packhouse_shared.config.build import BuildConfig
+from packhouse_shared.config.chat_files import is_chat_file, read_chats
 from packhouse_shared.config.files import LoadedConfig, locate, named_paths
 from packhouse_shared.config.inputs import Input
 from packhouse_shared.config.model_files import MODEL_SUFFIXES, check_model_folder, model_file_kind
@@ -52,6 +53,11 @@ def check_files(loaded: LoadedConfig) -> None:
                 read_labels(path)
         if location == ("source", "file") and path.is_dir():
             _check_compress_only(config, document)
+        elif location[-1] == "samples" and is_chat_file(path):
+            if not config.task or config.task.name != "text-generation":
+                raise document.error(location, "a .jsonl file of chats is for `task: text-generation`")
+            with placed(document, location):
+                read_chats(path)
         elif location[-1] == "samples" and needs_preprocessing(path):
             with placed(document, location):
                 list_items(path)

@@ -15,6 +15,7 @@ TaskName = Literal[
     "token-classification",
     "sentence-similarity",
 ]
+WRITING_TASKS = ("text-generation", "text2text-generation", "automatic-speech-recognition")
 Pooling = Literal["mean", "cls", "max", "lasttoken", "weightedmean", "mean_sqrt_len_tokens"]
 Aggregation = Literal["simple", "first"]
 Activation = Literal["softmax", "sigmoid", "none"]
@@ -25,6 +26,7 @@ _OPTIONS: dict[TaskName, tuple[str, ...]] = {
     "text-classification": ("activation", "tokenizer"),
     "token-classification": ("tokenizer", "aggregation"),
     "sentence-similarity": ("tokenizer", "pooling", "normalize", "prompt"),
+    "text-generation": ("context", "calibration_tokens"),
 }
 
 
@@ -58,6 +60,12 @@ class TaskConfig(Section):
     threshold: Portion | None = Field(None, description="The lowest score of a detection.")
     iou: Portion | None = Field(None, description="Of two boxes that overlap by more, the weaker goes.")
     max_detections: Annotated[int, Field(ge=1, le=300)] | None = None
+    context: Annotated[int, Field(ge=8, le=131072)] | None = Field(
+        None, description="The most tokens of a text, which the package's cache holds."
+    )
+    calibration_tokens: Annotated[int, Field(ge=0, le=1_000_000)] | None = Field(
+        None, description="How much text compression learns from."
+    )
 
     @model_validator(mode="after")
     def _own_options(self) -> Self:

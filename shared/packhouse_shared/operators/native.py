@@ -15,6 +15,8 @@ _BACKEND_TARGETS = {
     "VulkanBackend": ("vulkan_backend", "//executorch/backends/vulkan:vulkan_backend_lib"),
     "QnnBackend": ("qnn_executorch_backend", "//executorch/backends/qualcomm/runtime:runtime"),
 }
+# The libraries of kernels that register themselves, by their operators' namespace.
+_KERNEL_TARGETS = {"llama::": ("custom_ops", "//executorch/extension/llm/custom_ops:custom_ops")}
 
 
 def mobile_header(selection: OperatorList) -> str:
@@ -58,12 +60,16 @@ def executorch_snippets(selection: OperatorList, backends: list[str]) -> dict[st
         f"# {NOTICE}",
         *(f"# Also link the backend {name}." for name in backends if name not in _BACKEND_TARGETS),
     ]
+    libraries = [
+        each for prefix, each in _KERNEL_TARGETS.items() if any(x.startswith(prefix) for x in kernels)
+    ]
     everything = selection.include_all_operators
     cmake = [
         "# For gen_selected_ops(ROOT_OPS ... INCLUDE_ALL_OPS ...) and target_link_libraries.",
         f'set(PACKHOUSE_ROOT_OPS "{",".join(kernels)}")',
         f"set(PACKHOUSE_INCLUDE_ALL_OPS {'ON' if everything else 'OFF'})",
         f'set(PACKHOUSE_BACKEND_LIBRARIES "{";".join(target for target, _ in known)}")',
+        f'set(PACKHOUSE_KERNEL_LIBRARIES "{";".join(target for target, _ in libraries)}")',
         'set(PACKHOUSE_SELECTED_OPERATORS "${CMAKE_CURRENT_LIST_DIR}/selected_operators.yaml")',
     ]
     buck = [
@@ -77,7 +83,7 @@ def executorch_snippets(selection: OperatorList, backends: list[str]) -> dict[st
         '    server_generated_yaml_target = ":selected_operators.yaml",',
         '    visibility = ["PUBLIC"],',
         ")",
-        *(f"# The app must also depend on {target}" for _, target in known),
+        *(f"# The app must also depend on {target}" for _, target in known + libraries),
     ]
     bazel = [
         "# For the rule that runs ExecuTorch's gen_oplist.py (--root_ops), and the one that links backends.",

@@ -66,6 +66,8 @@ class Sampler:
     def example(self) -> Tensors:
         """The inputs to capture with. Running them first shows a config's mistakes in the model's words."""
         generator = torch.Generator().manual_seed(self._seed)
+        if self._method.source.episode and self._method.source.episode_is_real:
+            return next(self._method.source.episode(self._method.inputs, generator))[0]
         sample = self._draw(0, self._shapes[0], generator)
         with restoring_buffers(self._flat):
             self._run_or_explain(sample)
@@ -78,7 +80,8 @@ class Sampler:
             for calibration in (True, False):
                 steps = self._method.source.episode(self._method.inputs, generator)
                 for step, (inputs, outputs) in enumerate(steps):
-                    info = SampleInfo(real=False, calibration=calibration, fresh=not step, accepted=accepted)
+                    info = SampleInfo(real=self._method.source.episode_is_real, calibration=calibration)
+                    info.fresh, info.accepted = not step, accepted and not info.real
                     yield Sample(inputs, outputs, info)
             return
         planned = list(self._plan(generator, stateful))

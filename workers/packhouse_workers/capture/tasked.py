@@ -66,7 +66,8 @@ class TaskedModel:
         task.file.write(out.assets)
         cases = list(packer.cases(task, eager, learnt))
         save_cases(out, cases, packer.reference, "stock" if self._is_stock else "real")
-        index.is_stock, index.tokenizer = self._is_stock, task.file.text and task.file.text.tokenizer
+        texts = task.file.generation or task.file.text
+        index.is_stock, index.tokenizer = self._is_stock, texts and texts.tokenizer
 
 
 class _Eager:

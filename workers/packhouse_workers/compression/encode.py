@@ -18,10 +18,25 @@ from packhouse_workers.compression.stored import (
 
 # With 16 levels, clipping a block's largest weight often costs less than the coarser steps that reach it.
 _INT4_SHRINKS = (0.92, 0.84, 0.7, 0.55)
+_SEARCHED_IN_BLOCKS = (1.06, 1.0, 0.95, 0.9, 0.85, 0.8, 0.72)
+_SEARCHED_IN_CHANNELS = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4)
+# So many stay in the processor's cache while every scale is tried.
+_CACHED_NUMBERS = 2**16
 
 
-def encode(weight: torch.Tensor, axis: int, scheme: Scheme, float_type: torch.dtype) -> Stored:
-    """`axis` holds the output channels. Scales, palettes and weights left as floats get `float_type`."""
+def encode(
+    weight: torch.Tensor,
+    axis: int,
+    scheme: Scheme,
+    float_type: torch.dtype,
+    importance: torch.Tensor | None = None,
+) -> Stored:
+    """`axis` holds the output channels. Scales, palettes and weights left as floats get `float_type`.
+
+    `importance` weighs the error in each column of a matrix, as the scales of 4 bits are searched.
+    """
+    if importance is not None and (scheme.kind, scheme.bits, scheme.pruned) == ("int", 4, 0):
+        return _searched(weight, scheme, float_type, importance)
     if scheme.pruned:
         return _prune(weight.float(), axis, scheme, float_type)
     if scheme.kind == "int":
@@ -72,6 +87,26 @@ def _quantize(weight: torch.Tensor, axis: int, scheme: Scheme, float_type: torch
             scale, least = torch.where(found < least, other, scale), torch.minimum(found, least)
     data = rounded(scale).to(torch.int8).reshape(weight.shape)
     return Integers(data, scale.to(float_type), scheme.bits, axis)
+
+
+def _searched(
+    weight: torch.Tensor, scheme: Scheme, float_type: torch.dtype, importance: torch.Tensor
+) -> Integers:
+    block = _even_part(weight.shape[1], scheme.block)
+    shrinks = _SEARCHED_IN_BLOCKS if block < weight.shape[1] else _SEARCHED_IN_CHANNELS
+    (low, high), importance = integer_limits(4), importance.reshape(-1, block)
+    data, scales = [], []
+    for rows in weight.split(max(_CACHED_NUMBERS // weight.shape[1], 1)):
+        blocks = rows.float().reshape(len(rows), -1, block)
+        widest = torch.maximum(blocks.amax(2, keepdim=True) / high, blocks.amin(2, keepdim=True) / low)
+        tried, errors = _as_scale(widest * torch.tensor(shrinks), float_type), []
+        for scale in tried.split(1, 2):
+            steps = blocks / scale
+            missed = steps.round().clamp_(low, high).sub_(steps).square_()
+            errors.append(missed.mul_(importance).sum(2, keepdim=True) * scale.square())
+        scales.append(tried.gather(2, torch.cat(errors, 2).argmin(2, keepdim=True)))
+        data.append((blocks / scales[-1]).round_().clamp_(low, high).to(torch.int8).flatten(1))
+    return Integers(torch.cat(data), torch.cat(scales)[..., 0].to(float_type), 4, 0)
 
 
 def _palettize(weight: torch.Tensor, axis: int, scheme: Scheme, float_type: torch.dtype) -> Palette:

@@ -42,6 +42,8 @@ class _Run:
 
     columns: torch.Tensor
     carry: torch.Tensor
+    # Of each column, the scatter that the later ones can't make up for.
+    spreads: torch.Tensor
 
 
 class RoundingCorrection:
@@ -49,7 +51,7 @@ class RoundingCorrection:
         self, calibration: Calibration, weights: Sequence[GraphWeight], biases: BiasCorrection
     ) -> None:
         owners = {layer: each for each in weights if _is_correctable(each) for layer in each.layers}
-        moments = {layer: _Moments(weight.tensor[0].numel()) for layer, weight in owners.items()}
+        moments = {layer: Moments(weight.tensor[0].numel()) for layer, weight in owners.items()}
 
         def see(layer: Node, x: torch.Tensor, gradient: torch.Tensor | None) -> None:
             rows = _operands(layer, x.float())
@@ -76,13 +78,35 @@ class RoundingCorrection:
         return bool(self._runs.get(weight))
 
     def correct(self, weight: GraphWeight, stored: Stored) -> Stored:
-        if not isinstance(stored, Integers | Palette) or not self.covers(weight):
-            return stored
-        exact, nearest = _on_the_grid(weight.tensor.float(), stored)
-        codes = stored.data.flatten(1).T.clone(memory_format=torch.contiguous_format)
-        for run in self._runs[weight]:
-            _round(run, exact[run.columns], nearest, codes.numpy())
-        return replace(stored, data=codes.T.reshape(stored.data.shape).contiguous())
+        return _corrected(weight.tensor, stored, self._runs.get(weight, []))
+
+
+class Plan:
+    """How to round the weights that take one input, once that is divided by `factor`."""
+
+    def __init__(self, scatters: Sequence[torch.Tensor], rows: int, factor: torch.Tensor) -> None:
+        runs = (
+            _plan(span, scatter / factor[span].outer(factor[span]), rows)
+            for span, scatter in zip(_spans(len(factor)), scatters, strict=True)
+        )
+        self._runs = [run for run in runs if run]
+        # What a squared error in each column adds to an output's.
+        self.spreads = torch.zeros(len(factor))
+        for run in self._runs:
+            self.spreads[run.columns] = run.spreads / rows
+
+    def correct(self, weight: torch.Tensor, stored: Stored) -> Stored:
+        return _corrected(weight, stored, self._runs)
+
+
+def _corrected(weight: torch.Tensor, stored: Stored, runs: Sequence[_Run]) -> Stored:
+    if not isinstance(stored, Integers | Palette) or not runs:
+        return stored
+    exact, nearest = _on_the_grid(weight.float(), stored)
+    codes = stored.data.flatten(1).T.clone(memory_format=torch.contiguous_format)
+    for run in runs:
+        _round(run, exact[run.columns], nearest, codes.numpy())
+    return replace(stored, data=codes.T.reshape(stored.data.shape).contiguous())
 
 
 def _is_correctable(weight: GraphWeight) -> bool:
@@ -125,7 +149,7 @@ def _importance(layer: Node, gradient: torch.Tensor | None, rows: int) -> torch.
     return _EVEN_SHARE + (1 - _EVEN_SHARE) * (harms / harms.mean()).nan_to_num(1, 1, 1)
 
 
-class _Moments:
+class Moments:
     """Sums are taken around the first rows' mean, or a large mean would swallow the spread in float32."""
 
     def __init__(self, length: int) -> None:
@@ -166,7 +190,11 @@ def _plan(span: slice, scatter: torch.Tensor, rows: int) -> _Run | None:
     factor, failed = torch.linalg.cholesky_ex(damped[backwards][:, backwards])
     if failed:
         return None
-    return _Run(backwards.flip(0) + span.start, (factor / factor.diagonal()).flip(0, 1))
+    return _Run(
+        backwards.flip(0) + span.start,
+        (factor / factor.diagonal()).flip(0, 1),
+        factor.diagonal().flip(0).square(),
+    )
 
 
 def _on_the_grid(weight: torch.Tensor, stored: Integers | Palette) -> tuple[torch.Tensor, Nearest]:

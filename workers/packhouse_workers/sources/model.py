@@ -51,6 +51,8 @@ class SourceMethod:
     renamable: bool = False
     # For a stateful method whose steps depend on each other: one run of inputs with their true outputs.
     episode: Callable[[list[InputSpec], torch.Generator], Steps] | None = None
+    # Its steps are a task's real inputs, and the first is the example to capture with.
+    episode_is_real: bool = False
     # For inputs that only make sense as another method's results: completes a generated sample.
     complete: Callable[[Tensors, torch.Generator], Tensors] | None = None
 

@@ -30,6 +30,8 @@ class SavedCases(BaseModel):
     reference: str
     inputs: Inputs
     cases: list[_Saved]
+    # Cases with no true answer, which are only calibrated on.
+    rehearsals: list[_Saved] = []
 
 
 def _folder(capture: CaptureFolder) -> Path:
@@ -45,7 +47,7 @@ def save_cases(capture: CaptureFolder, cases: Iterable[Case], reference: str, in
             content = shutil.copyfile(content, folder / f"{number}{content.suffix}").name
         if case.arrays:
             write_arrays(folder / f"{number}-arrays.npz", case.arrays)
-        saved.cases.append(
+        (saved.cases if case.truth else saved.rehearsals).append(
             _Saved(
                 kind=query.item.kind,
                 content=content,

@@ -1,6 +1,7 @@
 """Runs a package as if it were the source model, by applying the mapping stored in it."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 import torch
@@ -28,6 +29,14 @@ class Runtime(Protocol):
 
     def warnings(self) -> list[str]:
         """What the runs so far showed about the package."""
+
+
+@runtime_checkable
+class TextRunner(Protocol):
+    """A runtime whose makers ship the loop that writes text."""
+
+    def write_text(self, tokenizer: Path, prompt: str, count: int) -> str:
+        """The greedy continuation."""
 
 
 @runtime_checkable

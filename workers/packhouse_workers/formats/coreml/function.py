@@ -24,7 +24,7 @@ from packhouse_workers.repairs.legalize import legalize
 aten = torch.ops.aten
 _MAY_OVERFLOW = overloads(aten.add, aten.sub, aten.mul, aten.neg, aten.pow, aten.bitwise_not, aten._to_copy)
 _ATTEMPTS = 3
-_FEATURE_KINDS = {"float32": "fp32", "int32": "int32"}
+_FEATURE_KINDS = {"float32": "fp32", "float16": "fp16", "int32": "int32"}
 _TYPES = {"fp16": types.fp16, "fp32": types.fp32, "int32": types.int32, "bool": types.bool}
 
 

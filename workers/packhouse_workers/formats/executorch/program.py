@@ -1,5 +1,6 @@
 """Makes one program of all the methods, and saves it with its operator list."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from packhouse_shared.operators import write_pte_operator_list
 from packhouse_workers.formats.executorch import attention
 from packhouse_workers.formats.executorch.decoding import suit_xnnpack
 from packhouse_workers.formats.executorch.lowering import to_edge
-from packhouse_workers.formats.executorch.shortcuts import shortcuts
+from packhouse_workers.formats.executorch.shortcuts import shortcuts, trusting_shapes
 from packhouse_workers.ir.converted import Converted
 from packhouse_workers.ir.graph import Graph
 
@@ -23,7 +24,8 @@ def lower(
     """Each of `constants` becomes a method that gives it."""
     interface = Interface(methods=[method for _, method in prepared], metadata=metadata)
     graphs = {method.name: graph for graph, method in prepared}
-    for graph in filter(attention.has_cache, graphs.values()):
+    decoders = list(filter(attention.has_cache, graphs.values()))
+    for graph in decoders:
         attention.use_kernels(graph)
         if backend == "xnnpack":
             suit_xnnpack(graph)
@@ -35,7 +37,8 @@ def lower(
         for node in graph.state
         if not attention.is_read_only_where_written(graph, node)
     }
-    return edge.to_executorch(ExecutorchBackendConfig(to_out_var_pass=attention.WithKernels(initialized)))
+    with trusting_shapes() if decoders else nullcontext():
+        return edge.to_executorch(ExecutorchBackendConfig(to_out_var_pass=attention.WithKernels(initialized)))
 
 
 def save(program: Any, backend: str, path: Path, converted: Converted) -> None:

@@ -49,6 +49,17 @@ class Host:
             raise RefusedError(f"{method.name} gives {len(results)} outputs, not {len(names)}")
         return {name: torch.as_tensor(result).clone() for name, result in zip(names, results, strict=True)}
 
+    def write_text(self, tokenizer: Path, prompt: str, count: int) -> str:
+        from executorch.extension.llm.runner import GenerationConfig, TextLLMRunner
+
+        self.reset()  # The runner loads the weights again.
+        settings, pieces = GenerationConfig(echo=False, max_new_tokens=count, temperature=0), list[str]()
+        try:
+            TextLLMRunner(str(self._path), str(tokenizer)).generate(prompt, settings, pieces.append)
+        except (RuntimeError, UnicodeDecodeError) as error:
+            raise RefusedError(f"ExecuTorch's TextLLMRunner fails: {error}") from None
+        return "".join(pieces)
+
     def reset(self) -> None:
         self._methods.clear()
         self._program = None

@@ -14,14 +14,18 @@ import torch
 from executorch.backends.xnnpack import xnnpack_preprocess
 from executorch.backends.xnnpack._passes import XNNPACKPassManager
 from executorch.exir._serialize import _dataclass
+from executorch.exir.passes import spec_prop_pass
 from executorch.exir.program import _program
 from torch.export import ExportedProgram, ExportGraphSignature
 from torch.fx import GraphModule, Node
 from torch.fx.passes.infra.pass_base import PassResult
+from torch.fx.passes.shape_prop import _extract_tensor_metadata
+from torch.utils import _pytree as pytree
 
 from packhouse_workers.ir.nodes import SYMBOLIC, arguments, tensors_of, value
 
-_SPATIAL = ("conv", "pool", "upsample", "batch_norm", "prelu", "mean", "_to_copy", "quantize")
+_SPATIAL = ("conv", "pool", "upsample", "batch_norm", "prelu", "mean", "_to_copy")
+_LONG_JOIN, _MOST_JOINED = "a long join", 5
 # Each pass of XNNPACK's that acts only on operators with these words in their names. Any other always runs.
 _PASS_SUBJECTS = {
     "ConvertToUpsampleBilinear2d": (),
@@ -34,7 +38,7 @@ _PASS_SUBJECTS = {
     "FuseBatchNormPass": ("batch_norm",),
     "DecomposeBatchNorm": ("batch_norm",),
     "FuseActivationPass": ("relu", "hardtanh"),
-    "DecomposeConcatenate": ("aten.cat",),
+    "DecomposeConcatenate": (_LONG_JOIN,),
     "RemoveGetItemPass": ("max",),
     "InsertPadQDQPass": ("pad",),
     "Conv1dUnsqueezePass": ("conv",),
@@ -77,6 +81,39 @@ _EDGE_PASS_SUBJECTS: dict[str, Callable[[Node], bool]] = {
 }
 
 
+def needs_edge_passes(program: ExportedProgram) -> bool:
+    calls = (node for node in program.graph.nodes if isinstance(node.target, torch._ops.OpOverload))
+    is_subject = set(_EDGE_PASS_SUBJECTS.values())
+    return bool(program.graph.find_nodes(op="get_attr")) or any(
+        each(node) for node in calls for each in is_subject
+    )
+
+
+@contextmanager
+def trusting_shapes() -> Iterator[None]:
+    """Before it plans memory, ExecuTorch works out every shape twice more, inside the delegates too."""
+
+    def describe(module: GraphModule) -> PassResult:
+        for node in module.graph.nodes:
+            if node.target is torch.ops.aten.copy_.default:
+                node.meta["val"] = value(node.args[0])
+            node.meta["tensor_meta"] = pytree.tree_map_only(
+                torch.Tensor, _extract_tensor_metadata, value(node)
+            )
+        described = GraphModule(module, module.graph)
+        described.meta = module.meta
+        return PassResult(described, True)
+
+    with (
+        mock.patch.object(spec_prop_pass, "ExportPass", lambda: describe),
+        # Every tensor is contiguous.
+        mock.patch.object(
+            _program, "LegalizePortableDimOrderPass", lambda: lambda module: PassResult(module, False)
+        ),
+    ):
+        yield
+
+
 @contextmanager
 def shortcuts() -> Iterator[None]:
     edge_passes, view_pass = _program._get_aten_to_edge_passes, _program.ReplaceViewOpsWithViewCopyOpsPass
@@ -114,6 +151,13 @@ def _only_for(is_subject: Callable[[Node], bool] | None, stock: Any) -> Any:
 def _needed_xnnpack_passes(program: ExportedProgram, passes: Any = None) -> Any:
     manager = XNNPACKPassManager(program, passes)
     targets = {getattr(node.target, "__name__", "") for node in program.graph.nodes}
+    joins = (
+        node
+        for node in program.graph.nodes
+        if getattr(node.target, "_op", None) is torch.ops.aten.cat.default
+    )
+    if any(len(node.args[0]) > _MOST_JOINED for node in joins):
+        targets.add(_LONG_JOIN)
     if passes is None:
         _require_passes(_PASS_SUBJECTS, manager.passes)
 

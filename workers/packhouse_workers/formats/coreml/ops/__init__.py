@@ -4,10 +4,10 @@ coremltools' own PyTorch front end is not used: it converts some operators to a 
 and can't say in advance what it will refuse.
 """
 
-from packhouse_workers.formats.coreml.ops import elementwise, layers, recurrent, reductions, shapes
+from packhouse_workers.formats.coreml.ops import caches, elementwise, layers, recurrent, reductions, shapes
 from packhouse_workers.formats.coreml.ops.registry import LOWERINGS, accepts
 from packhouse_workers.repairs.legalize import Dialect
 
 DIALECT = Dialect("Core ML", accepts, max_rank=5)
 
-__all__ = ["DIALECT", "LOWERINGS", "elementwise", "layers", "recurrent", "reductions", "shapes"]
+__all__ = ["DIALECT", "LOWERINGS", "caches", "elementwise", "layers", "recurrent", "reductions", "shapes"]
