@@ -8,6 +8,7 @@ PIP := $(BIN)/python -m pip install --disable-pip-version-check -c requirements.
 
 demo: .venv/.worker
 	$(BIN)/packhouse build examples/embeddings.yaml --out dist
+	$(BIN)/packhouse run dist/executorch/Embeddings.pte --text "A dog chases a ball along the beach."
 
 install: $(INSTALLED)
 

@@ -10,12 +10,13 @@ from packhouse_shared.manifest import GateResult, TaskVerification, Verification
 from packhouse_workers.verify.gates import SIZE_GATE, task_gates
 
 # Tensors this near the model's can't explain a miss of a task's default limits.
-_FAITHFUL_DB = 55
+_FAITHFUL_COSINE = 0.9999
 
 
 def differs_around_the_model(found: Verification) -> bool:
     """Then no conversion can mend it."""
-    if not found.task or (found.psnr_db or 0) < _FAITHFUL_DB:
+    nearness = [output.agreement or output.cosine or 0 for output in found.outputs]
+    if not found.task or min(nearness, default=0) < _FAITHFUL_COSINE:
         return False
     return any(gate.value is not None and not gate.passed for gate in task_gates(found.task, Gates()))
 
@@ -31,7 +32,7 @@ def likely_causes(found: Verification, gates: Sequence[GateResult], target: Targ
     missed = {gate.name for gate in gates if not gate.passed and gate.value is not None}
     if found.task and differs_around_the_model(found):
         finding = (
-            f"the package computes what was captured, at {found.psnr_db:.0f} dB, "
+            "the package computes what was captured, "
             f"so a step before or after the model differs from {found.task.reference}"
         )
         return [Cause(finding, hint="leave out the options of `task`, or make them the model's own")]
