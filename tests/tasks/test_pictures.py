@@ -148,3 +148,11 @@ def test_a_python_detector_gets_suppression_in_both_formats(tmp_path):
         built = capture.build(format)
         assert built.passed, built.gates
         assert 1 < len(asker(capture, built, format)(photograph(tmp_path))["detections"]) < 16
+
+
+@pytest.mark.slow
+def test_pixels_are_scaled_before_an_int8_convolution_in_xnnpack(tmp_path):
+    code = "def build(): return nn.Conv2d(3, 16, 7), torch.zeros(1, 3, 12, 16)"
+    (tmp_path / "model.py").write_text(HEADER + code)
+    capture = Captured(tmp_path, {"python": "model.py:build"}, inputs={"input": {"image": IMAGENET}})
+    assert capture.build("executorch", compression="int8").verification.psnr_db > 40

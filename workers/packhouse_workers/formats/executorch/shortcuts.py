@@ -22,6 +22,7 @@ from torch.fx.passes.infra.pass_base import PassResult
 from torch.fx.passes.shape_prop import _extract_tensor_metadata
 from torch.utils import _pytree as pytree
 
+from packhouse_workers.formats.executorch.channels_last import ChannelsLast
 from packhouse_workers.ir.nodes import SYMBOLIC, arguments, tensors_of, value
 
 _SPATIAL = ("conv", "pool", "upsample", "batch_norm", "prelu", "mean", "_to_copy")
@@ -166,7 +167,8 @@ def _needed_xnnpack_passes(program: ExportedProgram, passes: Any = None) -> Any:
             word in each for word in _PASS_SUBJECTS[name] for each in targets
         )
 
-    manager.passes = [each for each in manager.passes if has_work(each.__name__)]
+    needed = (each for each in manager.passes if has_work(each.__name__))
+    manager.passes = [ChannelsLast if each is ChannelsLast.__base__ else each for each in needed]
     return manager
 
 
