@@ -59,6 +59,32 @@ class TextSettings(BaseModel):
     prefix: str = ""
 
 
+class GenerationSettings(BaseModel):
+    """Take the likeliest token each time, until one of `stop_tokens`."""
+
+    tokenizer: TokenizerRecord
+    # The most tokens of a text, its prompt included.
+    context: int
+    stop_tokens: list[int]
+    # What the tokenizer puts before every text, for a runner that adds nothing itself.
+    text_prefix: str = ""
+    # What the chat template puts around a user's first message.
+    chat_prefix: str | None = None
+    chat_suffix: str | None = None
+    # What an encoder-decoder model's `text_decoder` is given first.
+    start_token: int | None = None
+
+
+class SoundSettings(BaseModel):
+    """`forward` takes one channel from -1 to 1, as float32 [samples]."""
+
+    rate: int
+    min_samples: int
+    max_samples: int
+    # A CTC model gives `logits` [1, frames, symbols]: join each frame's likeliest, less repeats.
+    symbols: list[str] = []
+
+
 class Picture(BaseModel):
     width: int
     height: int
@@ -99,6 +125,8 @@ class TaskFile(BaseModel):
     labels: list[str] = []
     image: ImageSettings | None = None
     text: TextSettings | None = None
+    generation: GenerationSettings | None = None
+    sound: SoundSettings | None = None
     # How tokens join into entities, as in transformers' pipeline. The label O marks no entity.
     aggregation: Aggregation | None = None
     # The package itself drops detections that score less.
