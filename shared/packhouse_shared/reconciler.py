@@ -7,7 +7,7 @@ from packhouse_shared.dispatch import Dispatcher
 from packhouse_shared.errors import MachineError
 from packhouse_shared.logs import log
 from packhouse_shared.periodic import repeat
-from packhouse_shared.records import jobs, queue
+from packhouse_shared.records import jobs, queue, trials
 from packhouse_shared.records.database import Database
 from packhouse_shared.settings.service import ServiceSettings
 
@@ -27,7 +27,8 @@ def start(
             if time.monotonic() >= expire_from:
                 recover(settings, database)
             with database.read() as connection:
-                startable = queue.startable(connection, settings.project_job_limit)
+                startable = trials.startable(connection)
+                startable.update(queue.startable(connection, settings.project_job_limit))
         except MachineError:
             expire_from = time.monotonic() + respite
             raise

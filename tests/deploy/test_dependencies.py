@@ -28,7 +28,7 @@ def test_all_that_is_imported_is_declared():
                 imported.add(node.module.partition(".")[0])
     foreign = {name for name in imported - sys.stdlib_module_names if not name.startswith("packhouse")}
     assert {
-        name for name in foreign if declared.isdisjoint(map(canonicalize_name, owners.get(name, ())))
+        name for name in foreign if declared.isdisjoint(map(canonicalize_name, owners.get(name, [name])))
     } == set()
 
 

@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime
 
+from playwright.sync_api import expect
+
 from packhouse.client.benchmarks import RunnerClient
 from packhouse_shared.bench.rest import Introduction, Offer, Outcome, Report
 from packhouse_shared.bench.results import Device, Measurement, OperatorTime, PackageResult, Peak
@@ -24,6 +26,16 @@ def visitor(service, token):
     http.headers["Origin"] = service.url
     assert http.post("/sign-in", data={"token": f" {token}\n"}).status_code == 303
     return http
+
+
+def sign_in(tab, service, token, address):
+    """By keyboard alone, and it ends where the visitor wanted to go."""
+    tab.goto(service.url + address)
+    expect(tab.get_by_label("token")).to_be_focused()
+    tab.keyboard.insert_text(token)
+    tab.keyboard.press("Enter")
+    expect(tab.get_by_role("button", name="Sign out")).to_be_visible()
+    tab.wait_for_load_state()
 
 
 def built(client, name, version="1", targets=("coreml", "lite"), **orders):

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from packhouse_shared.hashing import hash_path
 from packhouse_shared.records import access
 from tests.support.service import quick_config
-from tests.web.seeding import NAME, SECTIONS, addresses, attempt_delivery, built, seed, web_service
+from tests.web.seeding import NAME, SECTIONS, addresses, attempt_delivery, built, seed, sign_in, web_service
 from tests.web.stand_in import HOSTILE
 
 pytestmark = pytest.mark.slow
@@ -29,16 +29,6 @@ def service(tmp_path_factory):
 def seeded(service):
     token = service.token()
     return token, seed(service, token)
-
-
-def sign_in(tab, service, token, address):
-    """By keyboard alone, and it ends where the visitor wanted to go."""
-    tab.goto(service.url + address)
-    expect(tab.get_by_label("token")).to_be_focused()
-    tab.keyboard.insert_text(token)
-    tab.keyboard.press("Enter")
-    expect(tab.get_by_role("button", name="Sign out")).to_be_visible()
-    tab.wait_for_load_state()
 
 
 def submit(tab, config):
@@ -227,7 +217,8 @@ def test_the_policy_stops_markup_that_got_in_anyway(tab, service, token, complai
         document.onsecuritypolicyviolation = event => {
             if (seen.add(event.effectiveDirective).size == 3) resolve([...seen]);
         };
-        document.body.insertAdjacentHTML("beforeend", '<img src="data:," onerror="alert(1)" style="top: 0">');
+        const src = `//localhost:${location.port}/static/icon.svg`;
+        document.body.insertAdjacentHTML("beforeend", `<img src=${src} onerror="alert(1)" style="top: 0">`);
         setTimeout(() => resolve([...seen]), 60000);
     })""")
     assert sorted(blocked) == ["img-src", "script-src-attr", "style-src-attr"]

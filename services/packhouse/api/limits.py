@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from urllib.parse import unquote_to_bytes
 
 from fastapi import HTTPException, Request
@@ -14,10 +14,12 @@ from packhouse_shared.documents import MAX_DEPTH
 
 # Postgres can't store the first, and UTF-8 can't encode the others.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+# Files are streamed, under limits of their own.
+_STREAMED = re.compile(r"PUT /v1/blobs/.*|POST /builds/\w+/trials")
 _TOO_DEEP = f"the body is nested deeper than the limit of {MAX_DEPTH} levels"
 
 
-async def limited(request: Request, max_bytes: int) -> AsyncIterator[bytes]:
+async def limited(request: Request, max_bytes: int) -> AsyncGenerator[bytes, None]:
     too_large = HTTPException(413, f"the body is over the limit of {max_bytes:,} bytes")
     if int(request.headers.get("content-length", 0)) > max_bytes:
         raise too_large
@@ -62,8 +64,7 @@ class Limits:
         try:
             if "\x00" in scope["path"] or 0 in unquote_to_bytes(scope["query_string"]):
                 raise HTTPException(400, "the address holds a NUL")
-            # A blob is streamed, under a limit of its own.
-            streamed = scope["method"] == "PUT" and scope["path"].startswith("/v1/blobs/")
+            streamed = _STREAMED.fullmatch(f"{scope['method']} {scope['path']}")
             if not streamed and scope["method"] not in ("GET", "HEAD"):
                 receive = await self._checked(Request(scope, receive))
         except HTTPException as error:

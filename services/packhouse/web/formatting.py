@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from functools import wraps
 from typing import Any
 
+from packhouse_shared.figures import FIGURES
 from packhouse_shared.interface import format_shape
 from packhouse_shared.units import size_text, time_text
 
@@ -81,7 +82,28 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def figure_texts(figures: dict[str, float | None]) -> list[str]:
+    """A later release's figures are left out."""
+    known = ((FIGURES[name], value) for name, value in figures.items() if name in FIGURES)
+    return [
+        f"{figure.title} not measured" if value is None else figure.text(value) for figure, value in known
+    ]
+
+
 FILTERS: dict[str, Callable[..., Any]] = {"shape": format_shape} | {
     each.__name__: each
-    for each in (size, decibels, share, growth, number, microseconds, seconds, moment, age, ago, counted)
+    for each in (
+        size,
+        decibels,
+        share,
+        growth,
+        number,
+        microseconds,
+        seconds,
+        moment,
+        age,
+        ago,
+        counted,
+        figure_texts,
+    )
 }

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Table, and_, delete, exists, select, true, update
 
+from packhouse_shared.records import trials
 from packhouse_shared.records.database import NOW, Database, allow_pauses
 from packhouse_shared.records.tables import blobs, builds, metadata
 from packhouse_shared.store import Key, Store
@@ -29,6 +30,8 @@ def collect(
     database: Database, store: Store, retention_days: float | None, grace_seconds: float
 ) -> Collected:
     collected = Collected()
+    with database.write() as connection:
+        trials.forget_old(connection)
     if retention_days is not None:
         collected.builds = _remove_builds(database, retention_days)
     garbage = (blobs.c.touched_at < NOW - grace_seconds) & _unreferenced(blobs)

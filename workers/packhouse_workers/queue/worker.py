@@ -17,7 +17,7 @@ from structlog.contextvars import bound_contextvars
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.errors import CancelledError, InputError, MachineError, PackhouseError
 from packhouse_shared.logs import log
-from packhouse_shared.records import access, jobs
+from packhouse_shared.records import access, jobs, trials
 from packhouse_shared.records.database import Database
 from packhouse_shared.records.jobs import Attempt, Claim, LeaseLost
 from packhouse_shared.settings.service import ServiceSettings
@@ -27,6 +27,7 @@ from packhouse_workers.pipeline import Pipeline, StageCache
 from packhouse_workers.queue.job import Job
 from packhouse_workers.queue.lease import Lease
 from packhouse_workers.queue.transfer import Transfer
+from packhouse_workers.queue.trial import Trials
 from packhouse_workers.sandbox import Children, sandbox_support
 from packhouse_workers.sandbox.workspace import workspace
 
@@ -80,6 +81,8 @@ class Worker:
 
     def run_next(self) -> list[str] | None:
         """Gives the queues that the job's end put work in, or None if there was no job to run."""
+        if not self.stopping.is_set() and self._run_trial():
+            return []
         with self._changed:
             if self.stopping.is_set():
                 return None
@@ -107,6 +110,18 @@ class Worker:
                 self._leases.remove(lease)
                 self._changed.notify_all()
         return []
+
+    def _run_trial(self) -> bool:
+        seconds = self._settings.lease_seconds
+        try:
+            with self.database.write() as connection:
+                trial = trials.claim(connection, self._queues, seconds)
+            if trial:
+                parts = (self.database, self._store, self._children, self._folder)
+                Trials(*parts, seconds, self.stopping, self._admit).see_through(trial)
+        except MachineError:
+            return False  # Its page says that it was lost.
+        return trial is not None
 
     def _see_through(self, claim: Claim, lease: Lease) -> list[str]:
         log.info("job started", project=claim.project, waited_seconds=round(claim.waited_seconds, 3))
@@ -143,17 +158,20 @@ class Worker:
             config = BuildConfig.model_validate(claim.config)
         except ValidationError:
             raise MachineError(f"worker {self.name} is too old to read this config") from None
+        self._admit(config)
+        transfer = Transfer(self.database, self._store, claim.project, lease)
+        return Job(claim, config, lease, transfer, folder, self._children, self._pipeline, self._cache)
+
+    def _admit(self, config: BuildConfig) -> None:
         if config.source.runs_code and not self._may_run_code():
             raise InputError(
                 f"This source can run code, and the worker has no sandbox: {sandbox_support().reason}. "
                 "Its operator can allow that with PACKHOUSE_ALLOW_UNSANDBOXED=true"
             )
-        transfer = Transfer(self.database, self._store, claim.project, lease)
-        return Job(claim, config, lease, transfer, folder, self._children, self._pipeline, self._cache)
 
     def _may_run_code(self) -> bool:
         if self._children.isolated or self._limits.allow_unsandboxed:
             return True
-        # A server without tokens takes code only from the user of its own machine.
+        # A server without tokens takes code only from its owner, which the API sees to.
         with self.database.read() as connection:
             return access.is_open(connection, self._settings)

@@ -13,12 +13,14 @@ from packhouse.web.pages import (
     runners,
     sign_in,
     submitting,
+    trying,
     webhooks,
 )
 
 router = APIRouter(include_in_schema=False)
 # `/builds/new` must come before a build's own address.
 for _module in (
-    assets, sign_in, submitting, builds, downloads, models, apps, benchmarks, runners, releases, webhooks,
+    assets, sign_in, submitting, builds, downloads, trying,
+    models, apps, benchmarks, runners, releases, webhooks,
 ):  # fmt: skip
     router.include_router(_module.router)

@@ -10,11 +10,12 @@ from packhouse.api.builds import BuildId, cancel_build, own_build
 from packhouse.api.service import TheService
 from packhouse.web.build_view import BuildView
 from packhouse.web.pages.frame import PAGE_SIZE, page, page_router, redirect
+from packhouse.web.pages.trying import MOST_CHARACTERS, kind_taken, triable
 from packhouse.web.pages.visitor import OptionalId, Visitor
 from packhouse_shared import rest
 from packhouse_shared.config.build import Source
 from packhouse_shared.events import Event
-from packhouse_shared.records import benchmarks, browsing, builds, journal
+from packhouse_shared.records import benchmarks, browsing, builds, journal, trials
 from packhouse_shared.records.access import Caller, Scope
 
 router = page_router()
@@ -72,13 +73,18 @@ def _may_rebuild(connection: Connection, caller: Caller, build_id: str) -> bool:
 
 
 @router.get("/builds/{build_id}")
-def show_build(build_id: BuildId, request: Request, caller: Visitor, service: TheService) -> Response:
+def show_build(
+    build_id: BuildId, request: Request, caller: Visitor, service: TheService, trial: OptionalId = None
+) -> Response:
     with service.database.read() as connection:
         build = own_build(connection, caller, build_id)
         skipped = max(journal.count(connection, build_id, "log") - _LOG_LINES, 0)
         values = {
             "jobs": builds.list_jobs(connection, build_id),
             "may_rebuild": _may_rebuild(connection, caller, build_id),
+            "trial": trials.find(connection, caller.project, build_id, trial) if trial else None,
+            "triable": [(each, kind_taken(each)) for each in triable(build).values()],
+            "most_characters": MOST_CHARACTERS,
             "stages": _stages(connection, build_id),
             "log": [line for _, line in journal.read(connection, build_id, "log", skipped)],
             "benchmarks": benchmarks.page(connection, caller.project, 10, None, build_id=build_id),

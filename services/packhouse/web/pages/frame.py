@@ -23,7 +23,7 @@ SUBMIT_FORM = "/builds/new"
 
 _HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
         "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
     ),
     "Cache-Control": "no-store",
@@ -68,11 +68,11 @@ def is_local_address(address: str) -> bool:
     return plain and address.startswith("/") and not address.startswith("//") and not urlsplit(address).netloc
 
 
-def _to_sign_in(request: Request, body: bytes) -> Response:
+async def _to_sign_in(request: Request) -> Response:
     """Signing in leads back to the page that the visitor was on, and never repeats an action."""
     wanted = request.scope["raw_path"].decode() + "?" * bool(request.url.query) + request.url.query
     if request.method != "GET" and request.url.path == SUBMIT_FORM:
-        typed = dict(parse_qsl(body.decode(errors="replace")))
+        typed = dict(parse_qsl((await request.body()).decode(errors="replace")))
         return sign_in_page(request, 403, wanted, typed, "Your token no longer works. Your config is kept.")
     if request.method != "GET":
         came_from = urlsplit(request.headers.get("referer", ""))
@@ -112,7 +112,7 @@ class _PageRoute(APIRoute):
                 response = await handle(request)
             except HTTPException as error:
                 if error.status_code == HTTPStatus.UNAUTHORIZED:
-                    response = _to_sign_in(request, await request.body())
+                    response = await _to_sign_in(request)
                 else:
                     response = error_page(request, error.status_code, error.detail, error.headers)
             except RequestValidationError as error:

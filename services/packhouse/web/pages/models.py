@@ -19,6 +19,7 @@ from packhouse.web.versions import version_builds
 from packhouse_shared import rest
 from packhouse_shared.config.schema import Name
 from packhouse_shared.errors import InputError
+from packhouse_shared.figures import FIGURES
 from packhouse_shared.interface import format_shape
 from packhouse_shared.manifest import Manifest, Package
 from packhouse_shared.records import benchmarks, browsing
@@ -117,6 +118,23 @@ def _history(versions: list[_Version], axis: Axis, figures: Figures) -> Plot | N
     return plot(Axis("version", labels=[each.build.version for each in versions]), axis, ordered)
 
 
+def _accuracy(versions: list[_Version]) -> Plot | None:
+    """By the latest version's task, and with no task by PSNR."""
+    tasks = (each.package.verification.task for version in versions[-1:] for each in version.targets.values())
+    name = next((name for task in tasks if task for name in task.figures if name in FIGURES), None)
+    if name is None:
+        axis = Axis("PSNR", formatting.decibels)
+        return _history(versions, axis, lambda each: [("", each.package.verification.psnr_db)])
+
+    def figure(each: _Measured) -> list[tuple[str, float | None]]:
+        task = each.package.verification.task
+        return [("", task.figures.get(name) if task else None)]
+
+    return _history(
+        versions, Axis(FIGURES[name].title, lambda value: format(value, FIGURES[name].form)), figure
+    )
+
+
 @router.get("/models/{name}")
 def show_model(name: Part, request: Request, caller: Visitor, service: TheService) -> Response:
     with service.database.read() as connection:
@@ -128,11 +146,10 @@ def show_model(name: Part, request: Request, caller: Visitor, service: TheServic
         shown = version_builds(model, _MOST_VERSIONS, current)
         versions = [_Version.read(connection, caller, each) for each in shown.values()]
     size = Axis("size", formatting.size, from_zero=True)
-    accuracy = Axis("PSNR", formatting.decibels)
     latency = Axis("latency", formatting.microseconds, from_zero=True)
     plots = {
         "Size": _history(versions, size, lambda each: [("", each.package.size_bytes)]),
-        "Accuracy": _history(versions, accuracy, lambda each: [("", each.package.verification.psnr_db)]),
+        "Accuracy": _accuracy(versions),
         "Latency": _history(versions, latency, lambda each: each.latencies.items()),
     }
     return page(

@@ -66,6 +66,12 @@ for (const code of navigator.clipboard ? document.querySelectorAll(".snippet pre
   code.previousElementSibling.append(button);
 }
 
+for (const boxes of document.querySelectorAll("svg[data-pixels]")) {
+  const picture = boxes.previousElementSibling;
+  const scale = () => boxes.setAttribute("viewBox", `0 0 ${picture.naturalWidth} ${picture.naturalHeight}`);
+  picture.decode().then(scale, () => boxes.remove());
+}
+
 const log = document.querySelector(".log");
 scrollToEnd(log);
 log?.closest("details")?.addEventListener("toggle", () => scrollToEnd(log));

@@ -17,6 +17,7 @@ from packhouse_shared.records.tables.releases import (
     signing_keys,
     triggers,
 )
+from packhouse_shared.records.tables.trials import trials
 from packhouse_shared.records.tables.webhooks import deliveries, webhooks
 
 __all__ = [
@@ -47,6 +48,7 @@ __all__ = [
     "timings",
     "tokens",
     "totals",
+    "trials",
     "triggers",
     "webhooks",
 ]
