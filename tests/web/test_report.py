@@ -27,7 +27,7 @@ def test_the_report_of_a_real_build_stands_alone(build, tab):
     targets = [{"format": "coreml", "compression": "auto"}, {"format": "executorch", "compression": "int8"}]
     targets = [target | {"name": target["format"]} for target in targets]
     targets += [{"format": "coreml", "name": "half"}, {"format": "executorch", "name": "exact"}]
-    made = build(MODEL, targets=targets, gates={"min_psnr_db": 30}).passed()
+    made = build(MODEL, targets=targets, samples="generated", gates={"min_psnr_db": 30}).passed()
 
     weight = model[0].weight.detach()
     step = weight.abs().amax(1, keepdim=True) / 127
