@@ -17,9 +17,10 @@ install: $(INSTALLED)
 	$(PIP) -e '.[worker]'
 	touch $@
 
-$(INSTALLED): pyproject.toml requirements.lock
+$(INSTALLED): pyproject.toml requirements.lock workers/packhouse_workers/formats/litert/converter.lock
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(PIP) -e '.[all,dev]'
+	$(BIN)/python -m packhouse_workers.formats.litert.environment
 	touch .venv/.worker $@
 
 test: lint

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Literal
 
-FormatName = Literal["coreml", "executorch", "onnx", "lite"]
+FormatName = Literal["coreml", "executorch", "litert", "onnx", "coreai", "lite"]
 
 OPERATOR_LIST = "selected_operators.yaml"
 # Heads each source that an app's native build is given.
@@ -103,6 +103,23 @@ _ROWS = (
         usual_seconds=40,
     ),
     Format(
+        name="litert",
+        title="LiteRT",
+        spellings=("tflite",),
+        target="config.targets:LiteRTTarget",
+        suffixes=(".tflite",),
+        signature=_FLATBUFFER + rb"TFL3",
+        reader="readers.litert",
+        operator_list="required_operators.txt",
+        release_matters=True,
+        floors={"ios": 15, "android": 23},
+        extra="litert",
+        modules=("ai_edge_litert",),
+        setup="python -m packhouse_workers.formats.litert.environment",
+        tools=("ai-edge-litert",),
+        usual_seconds=60,
+    ),
+    Format(
         name="onnx",
         title="ONNX Runtime",
         spellings=("ort", "onnxruntime"),
@@ -118,6 +135,20 @@ _ROWS = (
         modules=("onnxruntime", "onnxscript"),
         tools=("onnxruntime", "onnx", "onnxscript"),
         usual_seconds=15,
+    ),
+    Format(
+        name="coreai",
+        title="Core AI",
+        spellings=("aimodel",),
+        target="config.targets:CoreAITarget",
+        suffixes=(".aimodel",),
+        markers=("main.mlirb",),
+        reader="readers.coreai",
+        floors={"ios": 27},
+        extra="coreai",
+        modules=("coreai", "coreai_torch"),
+        tools=("coreai-core", "coreai-torch"),
+        usual_seconds=30,
     ),
     Format(
         name="lite",

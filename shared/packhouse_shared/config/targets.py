@@ -1,6 +1,7 @@
 """The `targets` key."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self, Union, get_args
 
 from pydantic import (
@@ -21,13 +22,16 @@ from packhouse_shared.config.schemes import (
     Compression,
     Scheme,
     SchemeName,
+    core_ai_objection,
     core_ml_objection,
     executorch_objection,
+    litert_objection,
     onnx_objection,
     parse_scheme,
 )
 from packhouse_shared.documents import canonical_key, suggestion
 from packhouse_shared.formats import FORMATS, SPELLINGS, named
+from packhouse_shared.interface import Dimension
 from packhouse_shared.repair_names import REPAIRS
 
 # The folder and the file that a build writes beside its targets' folders.
@@ -70,6 +74,11 @@ class Target(Section):
         return (
             None if scheme in ("none", "int8") else f"a {self.format} package can be compressed only to int8"
         )
+
+    @classmethod
+    def shape_objection(cls, shape: Sequence[Dimension]) -> str | None:
+        """Why its packages can't take an input of this shape."""
+        return None
 
     @model_validator(mode="after")
     def _can_run_its_schemes(self) -> Self:
@@ -131,6 +140,22 @@ class LiteTarget(Target):
 class OnnxTarget(Target):
     def objection(self, scheme: str) -> str | None:
         return onnx_objection(scheme)
+
+
+class LiteRTTarget(Target):
+    def objection(self, scheme: str) -> str | None:
+        return litert_objection(scheme)
+
+    @classmethod
+    def shape_objection(cls, shape: Sequence[Dimension]) -> str | None:
+        if all(isinstance(size, int | list) for size in shape):
+            return None
+        return "LiteRT's converter takes no range of sizes; list those that the app needs, like [32, 128]"
+
+
+class CoreAITarget(Target):
+    def objection(self, scheme: str) -> str | None:
+        return core_ai_objection(scheme)
 
 
 TARGET_TYPES: dict[str, type[Target]] = {name: named(row.target) for name, row in FORMATS.items()}

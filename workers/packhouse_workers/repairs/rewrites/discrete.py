@@ -31,3 +31,23 @@ for _operator in (aten.amax.default, aten.amin.default, aten.maximum.default, at
     _register_through_integers(_operator, keeps_type=True)
 for _operator in (aten.argmax.default, aten.argmin.default):
     _register_through_integers(_operator, keeps_type=False)
+
+
+def _register_logic(operator: Any, function: Any) -> None:
+    @rewrites(operator)
+    def on_bools(x: Tensor, other: Any, *_: Any) -> Any:
+        if torch.result_type(x, other) != torch.bool:
+            raise Unsuited
+        return function(x, other if isinstance(other, Tensor) else torch.full((), other, dtype=torch.bool))
+
+
+for _operator in (aten.mul.Tensor, aten.bitwise_and.Scalar):
+    _register_logic(_operator, torch.logical_and)
+for _operator in (aten.add.Tensor, aten.bitwise_or.Scalar):
+    _register_logic(_operator, torch.logical_or)
+_register_logic(aten.bitwise_xor.Scalar, torch.logical_xor)
+
+
+@rewrites(aten.argmin.default)
+def argmin(x: Tensor, axis: int | None, keep: bool) -> Tensor:
+    return (-x if x.is_floating_point() else -1 - x.long()).argmax(axis, keep)

@@ -1,0 +1,1 @@
+"""Core AI: an .aimodel with a function for each method."""

@@ -1,0 +1,1 @@
+"""LiteRT: a .tflite with a signature for each method."""
