@@ -22,7 +22,7 @@ def test_every_unsupported_operator_is_in_one_report(build):
 
             def forward(self, x):
                 values = torch.linalg.svdvals(x)
-                return values, self.spectrum(x), x.nonzero().sum()
+                return values, self.spectrum(x), x.long().abs().flatten().bincount()
 
         def build():
             return Model().eval(), (torch.randn(4, 4),)
@@ -31,7 +31,7 @@ def test_every_unsupported_operator_is_in_one_report(build):
     assert len(built.manifest.failures) == 2
     for failure in built.manifest.failures:
         places = {cause.operator: cause.module for cause in failure.causes}
-        assert places["aten.linalg_svdvals.default"] == places["aten.nonzero.default"] == "(top level)"
+        assert places["aten.linalg_svdvals.default"] == places["aten.bincount.default"] == "(top level)"
         assert places["aten.linalg_eigvals.default"] == "spectrum"
         assert all(cause.source.startswith("model.py:") and cause.hint for cause in failure.causes)
 

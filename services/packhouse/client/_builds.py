@@ -1,5 +1,6 @@
 """Builds, from submission to download."""
 
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
@@ -37,13 +38,18 @@ class Client(Files):
     ) -> rest.Build:
         """Uploads the files that the config names, then submits it."""
         bundled = bundle(loaded)
-        if len(bundled.files) > rest.MAX_FILES:
+        if len(bundled.files) + len(bundled.made) > rest.MAX_FILES:
             raise InputError(
                 f"the config names {len(bundled.files):,} files; the limit is {rest.MAX_FILES:,}"
             )
+        hashes = {name: self.upload(file) for name, file in bundled.files.items()}
+        with tempfile.TemporaryDirectory() as folder:
+            for name, content in bundled.made.items():
+                Path(folder, name).write_bytes(content)
+                hashes[name] = self.upload(Path(folder, name))
         return self.submit(
             bundled.config,
-            {name: self.upload(file) for name, file in bundled.files.items()},
+            hashes,
             priority,
             loaded.document.text,
         )

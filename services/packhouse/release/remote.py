@@ -9,7 +9,6 @@ from packhouse.release.lockfile import Outcome
 from packhouse_shared.config import LoadedConfig, bundle
 from packhouse_shared.errors import CancelledError, InputError, MachineError, PackhouseError, RefusedError
 from packhouse_shared.events import Event
-from packhouse_shared.hashing import hash_file
 from packhouse_shared.release.rest import Release, ReleaseRequest, RequestedModel, Submitted, submission_hash
 from packhouse_shared.rest import Priority
 
@@ -66,8 +65,6 @@ def _submitted(loaded: LoadedConfig) -> Submitted:
     return Submitted(
         name=config.name,
         version=config.version,
-        sha256=submission_hash(
-            bundled.config, {name: hash_file(file) for name, file in bundled.files.items()}
-        ),
+        sha256=submission_hash(bundled.config, bundled.hashes()),
         floating=bool(from_hub) and not config.source.is_pinned,
     )

@@ -14,12 +14,25 @@ from packhouse_workers.ir.tensors import distinct_names
 from packhouse_workers.sources.arguments import path_words
 
 
+@dataclasses.dataclass(frozen=True)
+class Bound:
+    """An axis of an output whose size depends on the data."""
+
+    output: int
+    axis: int
+    size: int
+    # The same for axes that always have one size.
+    key: str
+
+
 class FlatMethod(torch.nn.Module):
     def __init__(self, model: torch.nn.Module, method: SettledMethod) -> None:
         super().__init__()
         self.model = model
         self._method = method
         self._names: list[str] = []
+        self._bounds: list[Bound] = []
+        self._counted: list[Bound] = []
 
     @property
     def output_names(self) -> list[str]:
@@ -30,7 +43,16 @@ class FlatMethod(torch.nn.Module):
                 f"outputs: the model gives {len(self._names)} outputs: {', '.join(self._names)}; "
                 "choose among these, or give a new name for each"
             )
-        return wanted or self._names
+        names = wanted or self._names
+        counts = [
+            f"{names[each.output]}_count" if len(self._counted) > 1 else "count" for each in self._counted
+        ]
+        return distinct_names([*names, *counts])
+
+    def pad_outputs(self, bounds: list[Bound]) -> None:
+        """From now on they are filled up with zeros, and followed by their true sizes."""
+        self._bounds = bounds
+        self._counted = [each for each in bounds if each is next(x for x in bounds if x.key == each.key)]
 
     def _chooses(self) -> bool:
         wanted = self._method.output_names
@@ -50,7 +72,13 @@ class FlatMethod(torch.nn.Module):
             self._names.extend(distinct_names(_name(path) for path, _ in leaves))
         if self._chooses():
             leaves = [leaves[self._names.index(name)] for name in self._method.output_names]
-        return tuple(leaf for _, leaf in leaves)
+        outputs = [leaf for _, leaf in leaves]
+        counts = [torch.full((), outputs[each.output].shape[each.axis]) for each in self._counted]
+        for each in self._bounds:
+            x = outputs[each.output]
+            amounts = [0, 0] * (x.dim() - 1 - each.axis) + [0, each.size - x.shape[each.axis]]
+            outputs[each.output] = torch.constant_pad_nd(x, amounts)
+        return (*outputs, *counts)
 
 
 def _scaled(pixels: torch.Tensor, image: Image) -> torch.Tensor:

@@ -3,7 +3,8 @@
 import dataclasses
 import re
 import traceback
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any, Literal
 
 import torch
@@ -11,16 +12,22 @@ from torch.export import Dim, ExportedProgram
 
 from packhouse_shared.errors import Cause, PackhouseError, RefusedError
 from packhouse_shared.interface import Dimension, Range
+from packhouse_workers.capture.bounds import output_bounds
 from packhouse_workers.capture.buffers import restoring_buffers
 from packhouse_workers.capture.checked_trace import DataEscapesError, check_nothing_escapes, trace
+from packhouse_workers.capture.custom_operators import CustomOperatorError, InlinedOperators, foreign_nodes
+from packhouse_workers.capture.experts import dense_experts
 from packhouse_workers.capture.exporting import TensorPositions, flexible_recurrence
 from packhouse_workers.capture.flat import FlatMethod
 from packhouse_workers.capture.functional import functional
-from packhouse_workers.ir.places import Places, innermost_lines
+from packhouse_workers.capture.packed import PackedSequences
+from packhouse_workers.capture.quantized import QuantizedOperators, refuse_old_quantized_modules
+from packhouse_workers.ir.places import Places, innermost_lines, node_cause
 from packhouse_workers.ir.tensors import Tensors
 from packhouse_workers.sources.model import InputSpec
 
 Route = Literal["export", "trace"]
+_PLAIN = "write this step with plain torch operators, or move it out of the model into the app"
 
 
 def capture_program(
@@ -29,46 +36,65 @@ def capture_program(
     tensors = tuple(example.values())
     spans = [flexible_spans(spec.shape or []) for spec in inputs]
     failure: Exception | None = None
+    refuse_old_quantized_modules(flat)
     if not any(isinstance(module, torch.jit.ScriptModule) for module in flat.modules()):
         try:
             with restoring_buffers(flat):
                 program = export(flat, tensors, spans)
+            if bounds := output_bounds(program):
+                flat.pad_outputs(bounds)
+                with restoring_buffers(flat):
+                    program = export(flat, tensors, spans)
         except (PackhouseError, MemoryError):
             raise
+        except CustomOperatorError as error:
+            raise _refusal_of_operator(error, places) from None
         except Exception as error:
             traceback.print_exc()
             failure = error
         else:
             _check_spans(program, inputs, spans)
-            places.keep_model_frames(program.graph)
-            return program, "export"
+            return _placed(program, places), "export"
 
     try:
-        with restoring_buffers(flat):
+        with restoring_buffers(flat), _in_plain_operators():
             check_nothing_escapes(flat, tensors)
+    except CustomOperatorError as error:
+        raise _refusal_of_operator(error, places) from None
     except DataEscapesError as escape:
         causes = {_escape_cause(each, places): None for each in (escape, *escape.later)}
         placed = [cause for cause in causes if cause.source] or list(causes)
         raise RefusedError("the model can't be captured as a graph", placed) from None
+    except (PackhouseError, MemoryError):
+        raise
+    except Exception as error:
+        raise _refusal(failure or error, places) from None
     if any(spans):
         cause = Cause("TorchScript is captured by a trace, which would fix the sizes of the example")
         hint = "give the inputs fixed shapes, or remove the code that depends on their sizes"
         cause = places.cause(failure, hint=hint) if failure else dataclasses.replace(cause, hint=hint)
         raise RefusedError("the model can't be captured with flexible shapes", [cause])
     try:
-        with restoring_buffers(flat):
+        with restoring_buffers(flat), _in_plain_operators():
             traced = trace(flat, tensors)
         program = export(traced, tensors, spans)
     except (PackhouseError, MemoryError):
         raise
     except Exception as error:
         traceback.print_exc()
-        hint = "rewrite this step with plain torch operators; --verbose shows the whole error"
-        raise RefusedError(
-            "the model can't be captured as a graph", [places.cause(failure or error, hint=hint)]
-        ) from None
-    places.keep_model_frames(program.graph)
-    return program, "trace"
+        raise _refusal(failure or error, places) from None
+    return _placed(program, places), "trace"
+
+
+def _placed(program: ExportedProgram, places: Places) -> ExportedProgram:
+    for module in program.graph_module.modules():
+        places.keep_model_frames(module.graph)
+    if nodes := foreign_nodes(program.graph_module):
+        causes = {
+            node_cause(node, f"no runtime has the custom operator {node.target}", _PLAIN): 0 for node in nodes
+        }
+        raise RefusedError("the model can't be captured as a graph", list(causes))
+    return program
 
 
 def flexible_spans(shape: list[Dimension]) -> dict[int, Range]:
@@ -83,14 +109,30 @@ def export(
     module: torch.nn.Module, tensors: tuple[torch.Tensor, ...], spans: list[dict[int, Range]]
 ) -> ExportedProgram:
     shapes = torch.export.ShapesCollection()
-    tensors = tuple(tensor.clone() for tensor in tensors)
+    tensors = tuple(tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors)
     for tensor, axes in zip(tensors, spans, strict=True):
         shapes[tensor] = {axis: Dim.DYNAMIC(min=span.min, max=span.max) for axis, span in axes.items()}
     flexible: Any = shapes if any(spans) else None
     with flexible_recurrence() if any(spans) else nullcontext():
-        with TensorPositions(), innermost_lines():
+        with _in_plain_operators(), PackedSequences(), TensorPositions(), innermost_lines():
             program = torch.export.export(module, tensors, dynamic_shapes=flexible)
         return functional(program)
+
+
+@contextmanager
+def _in_plain_operators() -> Iterator[None]:
+    with dense_experts(), InlinedOperators(), QuantizedOperators():
+        yield
+
+
+def _refusal(error: Exception, places: Places) -> RefusedError:
+    hint = "rewrite this step with plain torch operators; --verbose shows the whole error"
+    return RefusedError("the model can't be captured as a graph", [places.cause(error, hint=hint)])
+
+
+def _refusal_of_operator(error: CustomOperatorError, places: Places) -> RefusedError:
+    cause = dataclasses.replace(places.cause(error, str(error), _PLAIN), operator=error.operator)
+    return RefusedError("the model can't be captured as a graph", [cause])
 
 
 def _check_spans(program: ExportedProgram, inputs: list[InputSpec], spans: list[dict[int, Range]]) -> None:

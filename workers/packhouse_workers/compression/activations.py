@@ -46,6 +46,11 @@ def quantize_activations(calibration: Calibration, layers: Sequence[Node]) -> No
             layer.update_arg(0, rounded[source])
 
 
+def is_between_roundings(layer: Node) -> bool:
+    takers = _end_of(layer).users
+    return layer.all_input_nodes[0].target is through_int8 and all(x.target is through_int8 for x in takers)
+
+
 def _end_of(layer: Node) -> Node:
     user, *others = layer.users
     return user if user.target in _FUSED and not others else layer

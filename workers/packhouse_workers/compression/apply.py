@@ -12,6 +12,7 @@ from packhouse_workers.compression.activations import quantize_activations
 from packhouse_workers.compression.bias import BiasCorrection
 from packhouse_workers.compression.calibration import Calibration
 from packhouse_workers.compression.overrides import check_overrides, overridden
+from packhouse_workers.compression.own import own_weights
 from packhouse_workers.compression.record import outstanding_weights
 from packhouse_workers.compression.rounding import RoundingCorrection
 from packhouse_workers.compression.storage import Storage
@@ -71,8 +72,12 @@ def compress(
     capture: SavedCapture,
     converted: Converted,
 ) -> list[CompressedMethod]:
+    own = {
+        graph: [Compressed(*each) for each in own_weights(graph, target, storage, converted.warnings)]
+        for graph, _ in prepared
+    }
     if target.schemes == {Scheme()} and not target.correct_bias:
-        return [CompressedMethod(graph, method, []) for graph, method in prepared]
+        return [CompressedMethod(graph, method, own[graph]) for graph, method in prepared]
     found = [find_weights(graph) for graph, _ in prepared]
     schemes = assign_schemes(target, [weight for each in found for weight in each], storage, converted)
     results = []
@@ -84,7 +89,7 @@ def compress(
             if each in schemes
         ]
         calibrated = _calibrate(graph, method, chosen, target, storage, capture, converted)
-        results.append(CompressedMethod(graph, method, calibrated))
+        results.append(CompressedMethod(graph, method, calibrated + own[graph]))
     converted.details["weights"] = outstanding_weights(
         (each.weight, each.scheme, each.stored) for result in results for each in result.weights
     )

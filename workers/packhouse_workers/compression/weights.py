@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch.fx import Node
 
-from packhouse_workers.ir.annotations import WEIGHT_NAME
+from packhouse_workers.ir.annotations import SCALES, WEIGHT_NAME
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.nodes import arguments
-from packhouse_workers.ir.places import module_path
+from packhouse_workers.ir.places import module_path, node_module
 
 aten = torch.ops.aten
 _SMALLEST = 1024
@@ -53,15 +53,20 @@ def is_worth_compressing(tensor: torch.Tensor) -> bool:
 
 
 def find_weights(graph: Graph) -> list[GraphWeight]:
-    """Each large learnt weight. Tables that repairs made stay exact."""
+    """Each large learnt weight. Tables that repairs made stay exact, and so do the owner's own integers."""
+    learnt = (each for each in layer_weights(graph) if WEIGHT_NAME.of(each.node))
+    return [each for each in learnt if SCALES.of(each.node) is None and is_worth_compressing(each.tensor)]
+
+
+def layer_weights(graph: Graph) -> list[GraphWeight]:
     weights = {}
     for user in graph.operations():
         if user.target not in _WEIGHT_ARGUMENT:
             continue
         given = arguments(user)
         node = given[_WEIGHT_ARGUMENT[user.target]]
-        tensor, name = graph.constants.get(node), WEIGHT_NAME.of(node)
-        if tensor is not None and name and node not in weights and is_worth_compressing(tensor):
+        if node in graph.constants and node not in weights:
+            tensor, name = graph.constants[node], WEIGHT_NAME.of(node) or node_module(user)
             is_transposed = user.target is aten.convolution.default and given[6]
             axis = tensor.dim() - 1 if user.target is aten.matmul.default else int(is_transposed)
             weights[node] = GraphWeight(

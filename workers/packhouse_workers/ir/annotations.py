@@ -29,6 +29,9 @@ MODULES = Annotation[dict[str, tuple[str, str]]]("nn_module_stack", {})
 IS_CONSTANT = Annotation("is_constant", False)
 # The parameter that a constant is, or was computed from. Only these are compressed.
 WEIGHT_NAME = Annotation[str | None]("weight_name", None)
+# A constant that was computed from stored integers, and the scales that it was then multiplied by.
+FROM_INTEGERS = Annotation("from_integers", False)
+SCALES = Annotation[Any]("scales", None)
 IN_FP32 = Annotation("in_fp32", False)
 
 # How many rewrites lie between the node and the captured model.

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
+from torch._prims_common import make_contiguous_strides_for
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
@@ -45,6 +46,7 @@ class Graph:
                 self.inputs.append(node)
             else:
                 self.constants[node] = _compact(stored[spec.target or ""])
+                node.meta["val"] = self.blank(value(node).shape, value(node).dtype)
                 IS_CONSTANT.put(node, True)
                 if spec.kind == InputKind.PARAMETER:
                     WEIGHT_NAME.put(node, spec.target)
@@ -174,6 +176,8 @@ def _compact(tensor: torch.Tensor) -> torch.Tensor:
     if isinstance(tensor, Narrow):
         return tensor.detach()
     tensor = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    # An axis of size 1 may have any stride, and ExecuTorch reads the layout from it.
+    tensor = tensor.as_strided(tensor.shape, make_contiguous_strides_for(tensor.shape))
     return tensor if tensor.untyped_storage().nbytes() == tensor.nbytes else tensor.clone()
 
 
@@ -192,3 +196,5 @@ def _tidy(node: Node) -> None:
     # A view is valid only for the strides it was traced with, which repairs change.
     if node.target in (aten.view.default, aten._unsafe_view.default, aten.view_copy.default):
         node.target = aten.reshape.default
+    if node.target is aten._to_copy.default:
+        node.kwargs = {key: each for key, each in node.kwargs.items() if key != "memory_format"}

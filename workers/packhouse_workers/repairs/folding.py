@@ -4,7 +4,7 @@ import torch
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
-from packhouse_workers.ir.annotations import WEIGHT_NAME
+from packhouse_workers.ir.annotations import FROM_INTEGERS, SCALES, WEIGHT_NAME
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.nodes import arguments, evaluate, is_static, overloads, tensors_in, value
 from packhouse_workers.repairs.masks import pin_sizes
@@ -17,6 +17,9 @@ _LARGEST_BROADCAST = 2**16
 _UNINITIALISED = overloads(
     aten.empty, aten.empty_like, aten.new_empty, aten.empty_strided, aten.empty_permuted
 )
+_STORED_INTEGERS = (torch.int8, torch.uint8, torch.int32)
+_FAKE_QUANTIZE = overloads(aten.fake_quantize_per_tensor_affine, aten.fake_quantize_per_channel_affine)
+_FEWEST_TO_A_SCALE = 2
 
 
 def fold(graph: Graph, node: Node) -> bool:
@@ -45,12 +48,32 @@ def fold(graph: Graph, node: Node) -> bool:
     learnt = [WEIGHT_NAME.of(source) for source in sources if WEIGHT_NAME.of(source)]
     for constant in pytree.tree_leaves(folded) if learnt else ():
         WEIGHT_NAME.put(constant, learnt[0])
+    for constant in pytree.tree_leaves(folded):
+        _note_scales(graph, node, constant)
     graph.substitute(node, folded)
     for source in sources:
         if not source.users:
             del graph.constants[source]
             graph.fx.erase_node(source)
     return True
+
+
+def _note_scales(graph: Graph, node: Node, folded: Node) -> None:
+    """Integers times a few floats are a quantized weight, whichever library spelled it."""
+    sources, given = node.all_input_nodes, arguments(node)
+    whole = [each for each in sources if FROM_INTEGERS.of(each) or value(each).dtype in _STORED_INTEGERS]
+    if node.target in _FAKE_QUANTIZE:
+        SCALES.put(folded, torch.as_tensor(graph.constants.get(given[1], given[1])))
+    elif known := [SCALES.of(each) for each in sources if SCALES.of(each) is not None]:
+        SCALES.put(folded, known[0])
+    elif node.target is aten.mul.Tensor and whole and value(node).is_floating_point():
+        largest = max(whole, key=lambda each: value(each).numel())
+        other = given[given[0] is largest]
+        scales = torch.as_tensor(graph.constants.get(other, other))
+        if scales.numel() * _FEWEST_TO_A_SCALE <= value(node).numel():
+            SCALES.put(folded, scales)
+    else:
+        FROM_INTEGERS.put(folded, bool(whole) or node.target is aten.round.default)
 
 
 def fold_batch_norms(graph: Graph) -> None:
@@ -91,6 +114,7 @@ def fold_transposed_weights(graph: Graph) -> None:
         if weight in graph.constants and is_bias and value(weight).is_floating_point():
             transposed = graph.add_constant(weight.name, graph.constants[weight].t())
             WEIGHT_NAME.put(transposed, WEIGHT_NAME.of(weight))
+            SCALES.put(transposed, SCALES.of(weight))
             node.target, node.args, node.kwargs = aten.linear.default, (source, transposed, bias), {}
             if not weight.users:
                 del graph.constants[weight]

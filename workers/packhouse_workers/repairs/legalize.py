@@ -28,10 +28,13 @@ from packhouse_workers.ir.nodes import (
     value,
 )
 from packhouse_workers.ir.places import node_cause
-from packhouse_workers.repairs import attention, masks, pairs, rank, scalars
+from packhouse_workers.ir.selection import varies
+from packhouse_workers.repairs import attention, loops, masks, pairs, rank, scalars
 from packhouse_workers.repairs.folding import fold, fold_batch_norms, fold_transposed_weights
 from packhouse_workers.repairs.ledger import Ledger
+from packhouse_workers.repairs.padding import pad_to_bounds
 from packhouse_workers.repairs.rewrites import REWRITES, Unsuited
+from packhouse_workers.repairs.widening import widen_bfloat16
 
 aten = torch.ops.aten
 _DEEPEST = 16
@@ -53,18 +56,24 @@ class Dialect:
     max_rank: int
     # Python's operators that it can't apply to sizes, which are then applied to tensors.
     lacks_on_sizes: Collection[Any] = ()
+    # Whether `%` of a negative size is C's there, and not Python's.
+    truncates_sizes: bool = False
+    # Whether the target can round activations to int8, as a quantized model does.
+    keeps_rounding: bool = False
 
 
 def legalize(graph: Graph, dialect: Dialect, ledger: Ledger) -> list[Cause]:
     """Gives the operators that are left."""
     graph.sweep()
     attention.spell_out(graph, dialect.accepts)
+    widen_bfloat16(graph, ledger)
     masks.compute_unmasked(graph, ledger)
+    knock_on = pad_to_bounds(graph, ledger)
     pending = graph.operations()[::-1]
     while pending:
         node = pending.pop()
         NEEDS_TENSOR.put(node, node.target in dialect.lacks_on_sizes)
-        if node._erased or _is_bookkeeping(node):
+        if node._erased or node in knock_on or IS_UNSUPPORTED.of(node) or _is_bookkeeping(node):
             continue
         if node.target in _COPIES:
             graph.substitute(node, node.args[0])
@@ -75,9 +84,22 @@ def legalize(graph: Graph, dialect: Dialect, ledger: Ledger) -> list[Cause]:
         else:
             IS_UNSUPPORTED.put(node, True)
     graph.sweep()
+    if dialect.truncates_sizes:
+        scalars.floor_remainders(graph)
     fold_batch_norms(graph)
     fold_transposed_weights(graph)
-    return [_cause(graph, node, dialect, ledger) for node in graph.operations() if _is_left(node, dialect)]
+    left = [node for node in graph.operations() if _is_left(node, dialect)]
+    return [_cause(graph, node, dialect, ledger) for node in _root_causes(graph, left)]
+
+
+def _root_causes(graph: Graph, left: list[Node]) -> list[Node]:
+    """Not those that fail on what an earlier one gives: a size from the data, or a complex tensor."""
+    failed, spoilt = set(left), set[Node]()
+    for node in graph.operations():
+        is_odd = varies(node) or _is_size(node) or any(x.is_complex() for x in tensors_in(node))
+        if is_odd and (node in failed or not spoilt.isdisjoint(node.all_input_nodes)):
+            spoilt.add(node)
+    return [node for node in left if spoilt.isdisjoint(node.all_input_nodes)]
 
 
 def _is_left(node: Node, dialect: Dialect) -> bool:
@@ -120,6 +142,9 @@ def _folded(graph: Graph, node: Node, ledger: Ledger) -> bool:
 def _is_settled(graph: Graph, node: Node, dialect: Dialect) -> bool:
     if any(map(scalars.is_read, node.all_input_nodes)) or (graph.faults and signature(node) in graph.faults):
         return False
+    if node.target is aten.fake_quantize_per_tensor_affine.default:
+        *_, low, high = arguments(node)
+        return dialect.keeps_rounding and high - low == 255 and value(node).dtype == torch.float32
     if node.target in POOLS:
         # XNNPACK's partitioner reads these without looking for defaults.
         x, kernel, stride, padding, *rest = arguments(node)
@@ -142,6 +167,8 @@ def _candidates(graph: Graph, node: Node, dialect: Dialect) -> Iterator[Candidat
     tensors = tensors_of(node)
     if any(map(scalars.is_read, node.all_input_nodes)):
         yield from scalars.candidates(graph, node)
+    elif target is torch.ops.higher_order.while_loop:
+        yield from loops.candidates(graph, node)
     elif any(tensor.is_complex() for tensor in tensors):
         yield from pairs.candidates(graph, node)
         for name, function in REWRITES.get(target, ()):
@@ -212,7 +239,11 @@ def _is_respelled(node: Node, traced: torch.fx.Graph) -> bool:
 def _cause(graph: Graph, node: Node, dialect: Dialect, ledger: Ledger) -> Cause:
     names = ["avoid-faults" if signature(node) in graph.faults else None, SKIPPED_REPAIR.of(node)]
     is_masked = any(has_free_unbacked_symbols(tensor.shape) for tensor in tensors_of(node))
-    skipped = [name for name in (*names, "unmask" if is_masked else None) if name and not ledger.allows(name)]
+    skipped = [
+        name
+        for name in (*names, *(["unmask", "pad-to-bound"] if is_masked else []))
+        if name and not ledger.allows(name)
+    ]
     tags = getattr(node.target, "tags", ())
     if skipped:
         hint = f"take {skipped[0]} out of skip_repairs"
@@ -220,6 +251,8 @@ def _cause(graph: Graph, node: Node, dialect: Dialect, ledger: Ledger) -> Cause:
         hint = "keep integers within 32 bits, or write this step with other operators"
     elif torch.Tag.nondeterministic_seeded in tags:
         hint = "random numbers can't be verified; make them an input of the model"
+    elif node.target is torch.ops.higher_order.while_loop:
+        hint = f"bound it with a counter, as in `(step < 20) & ...`, of {loops.MOST_STEPS} steps at most"
     elif is_masked or any(map(scalars.is_read, node.all_input_nodes)):
         hint = "keep shapes independent of the values: mask with torch.where, or use topk"
     elif not is_static(node.all_input_nodes):

@@ -1,5 +1,6 @@
 """Keeps a number that the model reads with `.item()` in a tensor, where it only indexes or scales."""
 
+import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ import sympy
 import torch
 from torch import Tensor
 from torch.fx import Node, map_arg
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
 
 from packhouse_workers.ir.annotations import NEEDS_TENSOR
 from packhouse_workers.ir.graph import Graph
@@ -36,6 +37,18 @@ def is_read(node: Any) -> bool:
     if not isinstance(node, Node) or not isinstance(value(node), SYMBOLIC):
         return False
     return node.target in READS or NEEDS_TENSOR.of(node) or any(map(is_read, node.all_input_nodes))
+
+
+def floor_remainders(graph: Graph) -> None:
+    """`a % b` as `(a % b + b) % b`, which is the same in C and in Python."""
+    for node in graph.fx.find_nodes(op="call_function", target=operator.mod):
+        dividend, divisor = node.args
+        if not statically_known_true(value(dividend) >= 0):
+            with graph.fx.inserting_before(node):
+                rest = graph.fx.node_copy(node)
+                raised = graph.fx.call_function(operator.add, (rest, divisor))
+            raised.meta["val"] = value(rest) + value(divisor)
+            node.update_arg(0, raised)
 
 
 def candidates(graph: Graph, node: Node) -> Iterator[tuple[str, Callable[..., Any], Any]]:
@@ -85,10 +98,10 @@ def _as_tensor(graph: Graph, user: Node, node: Node) -> Any:
     return graph.insert(user, _ON_TENSORS.get(node.target, node.target), *operands)  # type: ignore[arg-type]
 
 
-def _pointwise(operator: Any, dtype: torch.dtype, *given: Any) -> Any:
-    named = [each.name for each in operator._schema.arguments if each.kwarg_only]
+def _pointwise(target: Any, dtype: torch.dtype, *given: Any) -> Any:
+    named = [each.name for each in target._schema.arguments if each.kwarg_only]
     count = len(given) - len(named)
-    function = getattr(torch, operator._opname)
+    function = getattr(torch, target._opname)
     return function(*given[:count], **dict(zip(named, given[count:], strict=True))).to(dtype)
 
 

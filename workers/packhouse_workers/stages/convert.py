@@ -79,7 +79,8 @@ def _write(job: Conversion) -> Converted:
         backend.write()
     else:
         ledger, converted = backend.ledger, backend.converted
-        graphs = legal_graphs(capture, backend.dialect, backend.boundary, ledger)
+        dialect = replace(backend.dialect, keeps_rounding=not job.target.objection("int8-static"))
+        graphs = legal_graphs(capture, dialect, backend.boundary, ledger)
         for graph, method in graphs:
             if Remedy.FIND_FAULTS in job.remedies:
                 backend.mend(

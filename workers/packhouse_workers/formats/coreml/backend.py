@@ -66,6 +66,10 @@ class CoreML(GraphBackend):
         self.write_package(methods, self.job.path)
 
     def write_package(self, compressed: Sequence[CompressedMethod], path: Path) -> None:
+        # The model's own integers may need a later system than the default.
+        needs = max((each.scheme.core_ml_needs for one in compressed for each in one.weights), default="")
+        if needs > self.converted.details["min_os"]:
+            self.converted.details["min_os"], self._opset = needs, package.opset(needs)
         package.restart_names()
         program, methods = Program(), [each.method for each in compressed]
         for each in compressed:

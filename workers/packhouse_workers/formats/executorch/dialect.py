@@ -69,5 +69,7 @@ def _accepts(node: Node) -> bool:
 
 
 # XNNPACK claims tensors of any rank, and then can't load those above 6.
-DIALECT = Dialect("ExecuTorch", _accepts, max_rank=6, lacks_on_sizes=(operator.pow, SQUARE_ROOT))
-BOUNDARY = Boundary(range(7), lambda dtype: dtype)
+DIALECT = Dialect(
+    "ExecuTorch", _accepts, max_rank=6, lacks_on_sizes=(operator.pow, SQUARE_ROOT), truncates_sizes=True
+)
+BOUNDARY = Boundary(range(7), lambda dtype: torch.float32 if dtype == torch.bfloat16 else dtype)

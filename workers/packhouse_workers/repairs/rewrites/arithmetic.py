@@ -102,6 +102,16 @@ def var_mean(
 rewrites(aten.var.correction)(lambda *given: var_mean(*given)[0])
 
 
+@rewrites(aten.fake_quantize_per_tensor_affine.default, aten.fake_quantize_per_tensor_affine.tensor_qparams)
+def fake_quantize(x: Tensor, scale: Any, zero: Any, low: int, high: int) -> Any:
+    return (((x / scale).round() + zero).clamp(low, high) - zero) * scale
+
+
+@rewrites(aten.fake_quantize_per_channel_affine.default)
+def fake_quantize_channels(x: Tensor, scale: Tensor, zero: Tensor, axis: int, low: int, high: int) -> Any:
+    return fake_quantize(x.transpose(axis, -1), scale, zero, low, high).transpose(axis, -1)
+
+
 @family("inline-branches")(torch.ops.higher_order.cond)
 def cond(chosen: Tensor, if_true: Any, if_false: Any, operands: Sequence[Tensor]) -> list[Tensor]:
     pairs = list(zip(if_true(*operands), if_false(*operands), strict=True))

@@ -1,6 +1,6 @@
 """Recurrent layers, one step after another. A flexible sequence takes as many steps as the longest."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,27 +9,12 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from packhouse_workers.ir.nodes import is_static, largest_size
+from packhouse_workers.ir.recurrence import CELLS, Cell
 from packhouse_workers.repairs.rewrites.registry import Unsuited, family
 
 aten = torch.ops.aten
 rewrites = family("unroll-recurrent")
 _MOST_STEPS = 2048
-
-# Takes the projected input, the projected hidden state and the memory, which starts with the hidden state.
-Cell = Callable[[Tensor, Tensor, list[Tensor]], list[Tensor]]
-
-
-def _lstm(given: Tensor, recalled: Tensor, memory: list[Tensor]) -> list[Tensor]:
-    entry, forget, new, output = (given + recalled).chunk(4, -1)
-    cell = forget.sigmoid() * memory[1] + entry.sigmoid() * new.tanh()
-    return [output.sigmoid() * cell.tanh(), cell]
-
-
-def _gru(given: Tensor, recalled: Tensor, memory: list[Tensor]) -> list[Tensor]:
-    last = 2 * memory[0].shape[-1]
-    reset, update = (given + recalled)[:, :last].sigmoid().chunk(2, -1)
-    new = (given[:, last:] + reset * recalled[:, last:]).tanh()
-    return [new + update * (memory[0] - new)]
 
 
 def _one_way(
@@ -78,7 +63,5 @@ def _unroll(
     ]
 
 
-rewrites(aten.lstm.input)(partial(_unroll, _lstm))
-rewrites(aten.gru.input)(partial(_unroll, _gru))
-rewrites(aten.rnn_tanh.input)(partial(_unroll, lambda given, recalled, _: [(given + recalled).tanh()]))
-rewrites(aten.rnn_relu.input)(partial(_unroll, lambda given, recalled, _: [(given + recalled).relu()]))
+for _name, _cell in CELLS.items():
+    rewrites(getattr(aten, _name).input)(partial(_unroll, _cell))

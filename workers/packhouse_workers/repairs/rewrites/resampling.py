@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -112,3 +112,37 @@ def flexible_average(x: Tensor, sizes: Sequence[int]) -> Tensor:
         members = ((places + after > windows) & (places < windows + before)).to(x.dtype)
         x = (x.transpose(axis, -1) @ (members / members.sum(0))).transpose(axis, -1)
     return x
+
+
+def _antialiased(
+    kernel: Callable[[Tensor], Tensor],
+    x: Tensor,
+    size: Sequence[int] | None,
+    align_corners: bool,
+    factors: Any,
+) -> Tensor:
+    """For flexible sizes. An output is a weighted mean, by a kernel that widens as the picture shrinks."""
+    if not x.is_floating_point():
+        raise Unsuited
+    for number, axis in enumerate((-2, -1)):
+        before = x.shape[axis]
+        after = size[number] if size else torch.sym_int(before * factors[number])
+        ends = [torch.full((), each - align_corners).float() for each in (before, after)]
+        scale = (
+            torch.full((), 1 / factors[number])
+            if factors and not align_corners
+            else ends[0] / ends[1].clamp(min=1)
+        )
+        offsets = torch.arange(before)[:, None] + 0.5 - (torch.arange(after) + 0.5) * scale
+        weights = kernel((offsets / scale.clamp(min=1)).abs())
+        x = (x.transpose(axis, -1) @ (weights / weights.sum(0)).to(x.dtype)).transpose(axis, -1)
+    return x
+
+
+def _cubic(distance: Tensor) -> Tensor:
+    t = distance.clamp(max=2)
+    return torch.where(t < 1, (1.5 * t - 2.5) * t * t + 1, -0.5 * (t - 1) * (t - 2) * (t - 2))
+
+
+rewrites(aten._upsample_bilinear2d_aa.vec)(partial(_antialiased, lambda distance: (1 - distance).relu()))
+rewrites(aten._upsample_bicubic2d_aa.vec)(partial(_antialiased, _cubic))
