@@ -16,7 +16,7 @@ def answer_lines(answer: Answer, most: int | None = None) -> list[str]:
     for found in next(iter(answer.values()))[:most]:
         line = f"{found['score']:6.1%}  {found['label']}"
         if "box" in found:
-            line += "  at " + ", ".join(f"{edge:.0f}" for edge in found["box"])
+            line += "  at " + ", ".join(str(round(edge)) for edge in found["box"])
         if "start" in found:
             line += f"  {found['text']} ({found['start']}..{found['end']})"
         lines.append(line)

@@ -42,8 +42,11 @@ def add_stock_samples(model: SourceModel, method: SettledMethod, scratch: Path) 
 
 def check_images(model: SourceModel, methods: list[SettledMethod]) -> None:
     images = [spec for method in methods for spec in method.inputs if spec.image]
-    if len(images) == 1 and (processor := find_processor(model)):
-        processor.check(images[0])
+    try:
+        if len(images) == 1 and (processor := find_processor(model)):
+            processor.check(images[0])
+    except InputError as error:
+        model.warnings.append(f"inputs.{images[0].name}.image is unchecked: {error}")
 
 
 def fit_tokenizer(model: SourceModel, method: SettledMethod, assets: Path) -> TokenizerRecord | None:

@@ -34,7 +34,11 @@ def load_folder(config: BuildConfig, folder: Path) -> SourceModel:
         inputs, optional = infer_inputs(model, preprocessor)
         run = partial(run_for_tensors, model)
         if is_sentence_model(folder) and inputs[0].role == "tokens":
-            run = partial(_with_embedding, model, Embedding.read(folder))
+            try:
+                run = partial(_with_embedding, model, Embedding.read(folder))
+            except RefusedError as error:
+                run = partial(_with_embedding, model, None)
+                warnings.append(f"the package gives no embedding: {error}")
         source = SourceModel(model, [SourceMethod("forward", run, inputs, optional)])
     if type(model).__name__.endswith(("Classification", "ForObjectDetection")):
         source.labels = [str(label) for _, label in sorted(model.config.id2label.items())]
@@ -48,11 +52,11 @@ def load_folder(config: BuildConfig, folder: Path) -> SourceModel:
     return source
 
 
-def _with_embedding(model: Any, embedding: Embedding, tensors: Tensors) -> Tensors:
+def _with_embedding(model: Any, embedding: Embedding | None, tensors: Tensors) -> Tensors:
     """Without the pooler's output, which such a model was never trained to give."""
     states = run_for_tensors(model, tensors)["last_hidden_state"]
     mask = tensors.get("attention_mask", torch.ones_like(tensors["input_ids"]))
-    return {"last_hidden_state": states, EMBEDDING: embedding(states, mask)}
+    return {"last_hidden_state": states} | ({EMBEDDING: embedding(states, mask)} if embedding else {})
 
 
 def _takes_pairs(model: Any) -> bool:

@@ -14,6 +14,7 @@ from PIL import Image as Pillow
 from packhouse_shared.config import Image
 from packhouse_shared.errors import Cause, InputError, RefusedError
 from packhouse_shared.task_file import ImageSettings
+from packhouse_workers.ir.places import summary
 from packhouse_workers.sources.model import InputSpec, SourceModel
 
 _PROBE_SIZE = (256, 256)
@@ -36,7 +37,10 @@ class ImageProcessor:
     own: Any = None
 
     def _plain(self, color: str) -> torch.Tensor:
-        return self.process(Pillow.new("RGB", _PROBE_SIZE, color))[0]
+        try:
+            return self.process(Pillow.new("RGB", _PROBE_SIZE, color))[0]
+        except Exception as error:
+            raise InputError(f"the model's own processor fails on a picture: {summary(error)}") from None
 
     @cached_property
     def size(self) -> tuple[int, int]:
@@ -49,6 +53,8 @@ class ImageProcessor:
         """Seen from what plain colours become, as processors have many ways to say it."""
         middle = (slice(None), self.size[0] // 2, self.size[1] // 2)
         black, white, red = (self._plain(color)[middle].double() for color in ("black", "white", "red"))
+        if len(black) not in (1, 3) or not ((white - black).abs() > 0).all():
+            raise InputError("the model's own processor does more to a picture than resize and normalize it")
         color: Any = "grayscale" if len(black) == 1 else "rgb" if (red - black).abs().argmax() == 0 else "bgr"
         return Image(scale=((white - black) / 255).tolist(), bias=black.tolist(), color=color)
 
@@ -88,6 +94,7 @@ class ImageProcessor:
         given, true = spec.image, self.normalization
         assert given
         hint = f"write image: {as_written(true)}".replace("'", "")
+        hint += "" if self.own else ", or give the module the `preprocess` method that it was trained with"
         if given.color != true.color:
             finding = f"it says {given.color}, and the model takes {true.color}"
         else:

@@ -74,8 +74,9 @@ class OneCallPacker(Packer):
             return {name: results[name] for name in chosen}
 
         inputs = self.default_inputs([replace(spec) for spec in method.inputs])
+        finished = replace(method, call=run, inputs=inputs, numbers=[])
         # A saved script lacks the step that follows it.
-        return replace(self.source, methods=[replace(method, call=run, inputs=inputs)], script=None)
+        return replace(self.source, methods=[finished], script=None)
 
     def tensors(self, task: Task, method: str) -> list[Tensors]:
         assert isinstance(task, OneCallTask)
