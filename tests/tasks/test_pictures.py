@@ -156,3 +156,12 @@ def test_pixels_are_scaled_before_an_int8_convolution_in_xnnpack(tmp_path):
     (tmp_path / "model.py").write_text(HEADER + code)
     capture = Captured(tmp_path, {"python": "model.py:build"}, inputs={"input": {"image": IMAGENET}})
     assert capture.build("executorch", compression="int8").verification.psnr_db > 40
+
+
+@pytest.mark.slow
+def test_a_traced_file_can_have_a_task(tmp_path):
+    layers = torch.nn.Conv2d(3, 3, 3), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()
+    torch.jit.trace(torch.nn.Sequential(*layers), torch.zeros(1, 3, 16, 24)).save(tmp_path / "model.pt")
+    keys = {"task": "image-classification", "labels": list("abc"), "inputs": {"input": {"image": IMAGENET}}}
+    built = Captured(tmp_path, {"file": "model.pt"}, **keys).build("coreml")
+    assert built.passed and built.verification.task.reference == "the model"

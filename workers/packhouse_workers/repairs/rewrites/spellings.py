@@ -34,6 +34,8 @@ rewrites(aten.scalar_tensor.default)(
 rewrites(aten.copy.default, aten.fill.Tensor)(lambda x, source, *_: source.to(x.dtype).expand(x.shape))
 rewrites(aten.arange.default)(lambda end, dtype, *_: torch.arange(0, end, 1, dtype=dtype))
 rewrites(aten.arange.start)(lambda start, end, dtype, *_: torch.arange(start, end, 1, dtype=dtype))
+# A TorchScript trace has this one, whose further arguments only choose a GPU's kernel.
+rewrites(aten._convolution.default)(lambda *arguments: aten.convolution.default(*arguments[:9]))
 rewrites(aten.t.default)(lambda x: x.permute(list(range(x.dim()))[::-1]))
 rewrites(aten.stack.default)(lambda tensors, axis: torch.cat([x.unsqueeze(axis) for x in tensors], axis))
 rewrites(aten.unbind.int)(lambda x, axis: [x.select(axis, index) for index in range(x.shape[axis])])
