@@ -11,6 +11,8 @@ from packhouse_shared.interface import Method
 from packhouse_shared.task_file import TokenizerRecord
 
 Level = Literal["emulated", "host", "device"]
+# The gate that a package misses when its runtime can't load it, or crashes.
+RUNS_GATE = "runs"
 Processor = Literal["cpu", "gpu", "neural_engine"]
 
 

@@ -183,3 +183,36 @@ def test_numbers_among_the_examples_become_inputs_or_are_listed(build):
     ]
     with pytest.raises(InputError, match="it can't be an input: the model needs it as a Python number"):
         build(KNOBS, inputs={"k": {"range": [1, 3]}})
+
+
+def test_a_picture_beside_a_text_gets_its_placeholders(tmp_path):
+    import transformers
+
+    small = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    settings = transformers.LlavaConfig(
+        vision_config=transformers.CLIPVisionConfig(image_size=8, patch_size=4, **small),
+        text_config=transformers.LlamaConfig(vocab_size=40, **small),
+        image_token_index=7,
+        vision_feature_layer=-1,
+    )
+    transformers.LlavaForConditionalGeneration(settings).save_pretrained(tmp_path / "model")
+    captured = Captured(tmp_path, {"huggingface": "model"}, tmp_path / "model")
+    inputs = {port.name: port.shape for port in captured.index.methods[0].inputs}
+    assert inputs == {"input_ids": [1, 132], "attention_mask": [1, 132], "pixel_values": [1, 3, 8, 8]}
+    assert captured.index.warnings == []
+    assert captured.build("coreml").passed
+
+
+def test_a_model_takes_what_its_forward_does_whatever_its_class_declares(tmp_path):
+    import transformers
+
+    settings = transformers.MoonshineConfig(
+        vocab_size=40, hidden_size=16, intermediate_size=16, encoder_num_hidden_layers=1,
+        decoder_num_hidden_layers=1, encoder_num_attention_heads=2, decoder_num_attention_heads=2,
+    )  # fmt: skip
+    transformers.MoonshineForConditionalGeneration(settings).save_pretrained(tmp_path / "model")
+    methods = Captured(tmp_path, {"huggingface": "model"}, tmp_path / "model").index.methods
+    assert [[port.name for port in method.inputs] for method in methods] == [
+        ["input_values"],
+        ["decoder_input_ids", "encoder_hidden_states"],
+    ]

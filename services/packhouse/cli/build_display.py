@@ -6,7 +6,7 @@ from rich.text import Text
 
 from packhouse.cli.terminal import console, print_table
 from packhouse_shared.config.targets import MANIFEST_FILE
-from packhouse_shared.manifest import Manifest, Package
+from packhouse_shared.manifest import RUNS_GATE, Manifest, Package
 from packhouse_shared.units import size_text
 
 
@@ -39,11 +39,12 @@ def print_summary(manifest: Manifest, out: Path) -> None:
 def _row(package: Package) -> list[str | Text]:
     verification = package.verification
     missed = [gate.name for gate in package.gates if not gate.passed]
+    fault = "failed to run" if RUNS_GATE in missed else "missed " + ", ".join(missed)
     return [
         package.target,
         size_text(package.size_bytes),
         verification.headline or "-",
         f"{verification.level}, {verification.samples} {verification.inputs} samples",
-        Text("passed", "green") if verification.passed else Text("missed " + ", ".join(missed), "red"),
+        Text("passed", "green") if verification.passed else Text(fault, "red"),
         package.path,
     ]

@@ -19,7 +19,7 @@ from packhouse_workers.capture.sizes import Shapes, plan_shapes
 from packhouse_workers.ir.folder import SampleInfo
 from packhouse_workers.ir.places import Places
 from packhouse_workers.ir.tensors import Tensors, is_integral
-from packhouse_workers.sources.generate import fit, generate_sample
+from packhouse_workers.sources.generate import fit, generate_sample, with_placeholders
 from packhouse_workers.sources.samples.labels import FIRST_OUTPUT, Labels
 from packhouse_workers.verify.classes import picked_classes
 
@@ -187,7 +187,8 @@ class Sampler:
         sample = generate_sample(specs, shapes, generator, padded=padded and not known)
         if self._method.source.complete and not known:
             sample = self._method.source.complete(sample, generator)
-        return sample | {name: fit(tensor, shapes[name]).clone() for name, tensor in known.items()}
+        sample |= {name: fit(tensor, shapes[name]).clone() for name, tensor in known.items()}
+        return with_placeholders(specs, sample)
 
     def _run(self, inputs: Tensors) -> list[torch.Tensor]:
         # Copies, as a model may write to its inputs, or return a buffer that it later changes.

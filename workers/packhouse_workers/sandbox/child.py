@@ -15,7 +15,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import NoReturn
 
-from packhouse_shared.errors import LimitError, MachineError, PackhouseError, RefusedError
+from packhouse_shared.errors import Cause, LimitError, MachineError, PackhouseError, RefusedError
 from packhouse_shared.publishing import NO_ROOM
 from packhouse_workers.sandbox import channel, confinement, linux
 from packhouse_workers.sandbox.errand import Order
@@ -90,7 +90,13 @@ def _refusal(error: BaseException) -> RefusedError:
         return LimitError("The model asked for more memory than this machine has (see PACKHOUSE_JOB_MEMORY)")
     if isinstance(error, SystemExit):
         return RefusedError(f"The model's process called exit({error.code!r}) before it had a result")
-    return RefusedError(f"{type(error).__name__}: {error}"[:100_000].removesuffix(": "))
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    cause = Cause(
+        f"{type(error).__name__}: {error}"[:100_000].removesuffix(": "),
+        source=f"{os.path.basename(place.filename)}:{place.lineno}",
+        hint="--verbose, or the build's log, shows the whole error",
+    )
+    return RefusedError("This stage met an error that packhouse doesn't know how to mend", [cause])
 
 
 def main() -> NoReturn:

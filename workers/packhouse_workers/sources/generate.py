@@ -31,6 +31,22 @@ def generate_sample(
     return sample
 
 
+def with_placeholders(inputs: Sequence[InputSpec], sample: Tensors) -> Tensors:
+    """Puts them before each text that lacks them, which loses its end."""
+    sample = dict(sample)
+    for spec in inputs:
+        if spec.placeholders is None:
+            continue
+        (token, count), ids = spec.placeholders, sample[spec.name]
+        if not ((ids == token).sum(-1) == count).all():
+            sample[spec.name] = F.pad(
+                ids.masked_fill(ids == token, spec.padding_value), (count, -count), value=token
+            )
+            for mask in (each.name for each in inputs if each.role == "mask"):
+                sample[mask] = F.pad(sample[mask], (count, -count), value=1)
+    return sample
+
+
 def fit(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
     """Crops or repeats a tensor to another size along each axis."""
     for axis, size in enumerate(shape):

@@ -31,6 +31,8 @@ class InputSpec:
     # The input and axis that a vector's length follows.
     follows: tuple[str, int] | None = None
     image: Image | None = None
+    # A token that stands for a part of a picture, and how many of it a text must hold.
+    placeholders: tuple[int, int] | None = None
 
 
 Steps = Iterator[tuple[Tensors, list[torch.Tensor]]]

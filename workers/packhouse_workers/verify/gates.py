@@ -16,7 +16,14 @@ from packhouse_shared.config.gates import (
 from packhouse_shared.documents import suggestion
 from packhouse_shared.figures import FIGURES, TASK_GATES
 from packhouse_shared.interface import Method
-from packhouse_shared.manifest import Contents, GateResult, OutputComparison, TaskVerification, Verification
+from packhouse_shared.manifest import (
+    RUNS_GATE,
+    Contents,
+    GateResult,
+    OutputComparison,
+    TaskVerification,
+    Verification,
+)
 
 SIZE_GATE = "max_size"
 # How far above its gate an fp16 package should be, as other samples than these will be worse.
@@ -202,8 +209,7 @@ def value_gates(found: Verification, gates: Gates, has_labels: bool) -> list[Gat
 def apply_gates(measured: Measured, size_bytes: int, gates: Gates, has_labels: bool) -> list[GateResult]:
     outputs = measured.verification.outputs
     if measured.error or not (outputs or measured.verification.task):
-        limit = DEFAULT_MIN_PSNR_DB if gates.min_psnr_db is None else gates.min_psnr_db
-        results = [_unmeasured(PSNR_GATE, limit, f"not verified: {measured.error or 'no sample was run'}")]
+        results = [_unmeasured(RUNS_GATE, None, f"not verified: {measured.error or 'no sample was run'}")]
     else:
         results = value_gates(measured.verification, gates, has_labels)
         for key in gates.outputs:

@@ -16,7 +16,11 @@ from packhouse_workers.ir.tensors import Tensors
 from packhouse_workers.sources.embedding import EMBEDDING, Embedding, is_sentence_model
 from packhouse_workers.sources.hub import SETTINGS_SUFFIXES
 from packhouse_workers.sources.huggingface.cached_decoder import cached_decoder
-from packhouse_workers.sources.huggingface.inputs import infer_inputs, run_for_tensors
+from packhouse_workers.sources.huggingface.inputs import (
+    infer_inputs,
+    run_for_tensors,
+    takes_text_and_pictures,
+)
 from packhouse_workers.sources.huggingface.seq2seq import encoder_and_decoder
 from packhouse_workers.sources.model import SourceMethod, SourceModel
 
@@ -32,6 +36,11 @@ def load_folder(config: BuildConfig, folder: Path) -> SourceModel:
         source = SourceModel(model, encoder_and_decoder(model, preprocessor))
     else:
         inputs, optional = infer_inputs(model, preprocessor)
+        if takes_text_and_pictures(model) and "pixel_values" not in {
+            *config.inputs,
+            *(x.name for x in inputs),
+        }:
+            warnings.append("the package takes text alone; for pictures, give their arrays as `samples`")
         run = partial(run_for_tensors, model)
         if is_sentence_model(folder) and inputs[0].role == "tokens":
             try:

@@ -10,9 +10,12 @@ from packhouse_workers.sources.arguments import parameters_of
 from packhouse_workers.sources.model import InputSpec
 
 _TOKENS = 128
+DECODER_TOKENS = 32
+_MAIN_INPUTS = ("input_ids", "pixel_values", "pixel_values_videos", "input_values", "input_features")
 _IMAGE_SIDE = 224
 _AUDIO_RATE = 16_000
 _AUDIO_FRAMES = 200
+_MISFITS = (RuntimeError, ValueError, TypeError, IndexError, AttributeError)
 
 
 def run_for_tensors(model: Any, tensors: Tensors) -> Tensors:
@@ -55,9 +58,10 @@ def _picture_size(settings: Any, preprocessor: dict[str, Any]) -> list[int]:
 def _main_input(name: str, settings: Any, preprocessor: dict[str, Any]) -> InputSpec:
     if name == "input_ids":
         return token_input(name, settings, _TOKENS)
-    if name == "pixel_values":
+    if name.startswith("pixel_values"):
         vision = getattr(settings, "vision_config", None) or getattr(settings, "encoder", settings)
-        frames = [vision.num_frames] if getattr(vision, "num_frames", None) else []
+        count = getattr(vision, "num_frames", None) or getattr(vision, "frames_per_clip", None)
+        frames = [count] if count else []
         shape = [1, *frames, getattr(vision, "num_channels", 3), *_picture_size(vision, preprocessor)]
         free = (0, len(shape) - 2, len(shape) - 1)
         return InputSpec(name, torch.float32, [*shape], role="picture", free_axes=free)
@@ -78,13 +82,52 @@ def _main_input(name: str, settings: Any, preprocessor: dict[str, Any]) -> Input
     return InputSpec(name)
 
 
+def _blank(inputs: list[InputSpec]) -> Tensors:
+    return {spec.name: torch.ones(spec.shape, dtype=spec.dtype) for spec in inputs if spec.shape}  # type: ignore[arg-type]
+
+
+@torch.no_grad()
+def _runs(model: Any, inputs: list[InputSpec]) -> bool:
+    try:
+        run_for_tensors(model, _blank(inputs))
+    except _MISFITS:
+        return False
+    return True
+
+
+def takes_text_and_pictures(model: Any) -> bool:
+    accepted = {parameter.name for parameter in parameters_of(model.forward)}
+    return hasattr(model.config, "vision_config") and {"input_ids", "pixel_values"} <= accepted
+
+
+@torch.no_grad()
+def _text_and_picture(model: Any, preprocessor: dict[str, Any]) -> list[InputSpec]:
+    """Where a picture's features take the place of special tokens, the text needs one for each."""
+    text, picture = (_main_input(name, model.config, preprocessor) for name in ("input_ids", "pixel_values"))
+    token = getattr(model.config, "image_token_id", None)
+    if token is None or not hasattr(model, "get_image_features"):
+        return [text, picture]
+    try:
+        result = model.get_image_features(**_blank([picture]), return_dict=True)
+        numbers = sum(each.numel() for each in result.pooler_output)
+    except _MISFITS:  # It takes patches or tiles, whose layout only its processor knows.
+        return [text]
+    count = numbers // model.get_input_embeddings().embedding_dim
+    text = token_input("input_ids", model.config, count + _TOKENS)
+    text.placeholders = (token, count)
+    return [text, picture]
+
+
 def infer_inputs(model: Any, preprocessor: dict[str, Any]) -> tuple[list[InputSpec], list[InputSpec]]:
     """The inputs that the model gets by default, and those that a config may add."""
     accepted = [parameter.name for parameter in parameters_of(model.forward)]
-    names = [model.main_input_name]
-    if hasattr(model.config, "vision_config") and {"input_ids", "pixel_values"} <= set(accepted):
-        names = ["input_ids", "pixel_values"]
-    inputs = [_main_input(name, model.config, preprocessor) for name in names]
+    declared = model.main_input_name if isinstance(model.main_input_name, str) else model.main_input_name[0]
+    # Many classes leave their base's "input_ids", whatever they take.
+    name = declared if declared in accepted else next((x for x in accepted if x in _MAIN_INPUTS), declared)
+    if takes_text_and_pictures(model):
+        inputs = _text_and_picture(model, preprocessor)
+    else:
+        inputs = [_main_input(name, model.config, preprocessor)]
     main = inputs[0]
 
     def beside_main(name: str, **details: Any) -> InputSpec:
@@ -98,5 +141,7 @@ def infer_inputs(model: Any, preprocessor: dict[str, Any]) -> tuple[list[InputSp
     masked = main.role == "tokens" or preprocessor.get("return_attention_mask")
     if masked and "attention_mask" in accepted and "attention_mask" in known:
         inputs.insert(1, known["attention_mask"])
+    if "decoder_input_ids" in accepted and not model.can_generate() and not _runs(model, inputs):
+        inputs.append(token_input("decoder_input_ids", model.config, DECODER_TOKENS, sequence="target"))
     given = {spec.name for spec in inputs}
     return inputs, [known.get(name) or InputSpec(name) for name in accepted if name not in given]

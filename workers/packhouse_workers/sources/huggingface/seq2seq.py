@@ -8,10 +8,8 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from packhouse_workers.ir.tensors import Tensors
 from packhouse_workers.sources.generate import generate_sample
-from packhouse_workers.sources.huggingface.inputs import infer_inputs, token_input
+from packhouse_workers.sources.huggingface.inputs import DECODER_TOKENS, infer_inputs, token_input
 from packhouse_workers.sources.model import InputSpec, SourceMethod
-
-_DECODER_TOKENS = 32
 
 
 def encoder_and_decoder(model: Any, preprocessor: dict[str, Any]) -> list[SourceMethod]:
@@ -20,7 +18,7 @@ def encoder_and_decoder(model: Any, preprocessor: dict[str, Any]) -> list[Source
 
     def decode(tensors: Tensors) -> Tensors:
         result = model(
-            encoder_outputs=BaseModelOutput(last_hidden_state=tensors["encoder_hidden_states"]),
+            encoder_outputs=type(encoded)(last_hidden_state=tensors["encoder_hidden_states"]),
             **{name: tensor for name, tensor in tensors.items() if name != "encoder_hidden_states"},
             use_cache=False,
             return_dict=True,
@@ -48,11 +46,13 @@ def encoder_and_decoder(model: Any, preprocessor: dict[str, Any]) -> list[Source
 
     blank = {spec.name: torch.ones(spec.shape, dtype=spec.dtype) for spec in sources if spec.shape}  # type: ignore[arg-type]
     with torch.no_grad():
-        hidden_shape: Any = list(encode(blank)["last_hidden_state"].shape) if blank else None
+        # Some decoders read more fields than a plain result has.
+        encoded = model.get_encoder()(**blank, return_dict=True) if blank else BaseModelOutput()
+    hidden_shape: Any = list(encoded.last_hidden_state.shape) if blank else None
     hidden = InputSpec(
         "encoder_hidden_states", torch.float32, hidden_shape, free_axes=(0, 1) if masks else (0,)
     )
-    tokens = token_input("decoder_input_ids", model.config, _DECODER_TOKENS, sequence="target")
+    tokens = token_input("decoder_input_ids", model.config, DECODER_TOKENS, sequence="target")
     return [
         SourceMethod("encoder", encode, [dataclasses.replace(spec) for spec in sources]),
         SourceMethod("decoder", decode, [tokens, hidden, *masks], complete=with_real_encoding),
