@@ -118,6 +118,24 @@ def test_an_app_with_the_merged_lists_loads_them_unless_its_runtime_is_older(bui
         assert "older" in ops(*check, "--against", tmp_path, "--runtime-version", "1.0", expect=1).text
 
 
+def test_each_int8_scheme_gets_its_integer_kernels_in_onnx_runtime(build):
+    kernels = {
+        "int8": {"com.microsoft::MatMulNBits"},
+        "int8-dynamic": {"com.microsoft::DynamicQuantizeMatMul"},
+        "int8-static": {"QLinearConv", "com.microsoft::QGemm"},
+    }
+    targets = [{"format": "ort", "name": each, "compression": each} for each in kernels]
+    built = build(LAYERS, samples="generated", gates={"min_psnr_db": 28}, targets=targets).passed()
+    for scheme, expected in kernels.items():
+        assert expected <= set(built.package(scheme).operators)
+
+
+@pytest.mark.parametrize("name", MAKERS)
+def test_auto_chooses_a_smaller_package(build, name):
+    built = build(LAYERS, samples="generated", targets=[{"format": name, "compression": "auto"}]).passed()
+    assert built.package(name).size_bytes < 250_000
+
+
 @pytest.mark.parametrize("name", MAKERS)
 def test_compression_shrinks_the_file_and_gives_the_same_bytes_twice(build, name):
     targets = [

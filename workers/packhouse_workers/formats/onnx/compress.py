@@ -52,9 +52,9 @@ def write_weights(graph: Graph, weights: Sequence[Compressed], storage: OnnxStor
         stored = each.stored
         assert isinstance(stored, Floats | Integers)
         if isinstance(stored, Integers):
-            is_static = each.scheme.activations == "static"
+            write = {"static": _dequantize_for, "dynamic": _multiply_whole, "": _multiply_in_blocks}
             for layer in storage.integer_layers(each.weight, each.scheme):
-                (_dequantize_for if is_static else _multiply_in_blocks)(graph, layer, stored)
+                write[each.scheme.activations](graph, layer, stored)
         expand_when_run(graph, each.weight.node, stored)
     for node in graph.fx.find_nodes(op="call_function", target=through_int8):
         _write_rounding(graph, node)
@@ -88,6 +88,21 @@ def _multiply_in_blocks(graph: Graph, layer: Node, stored: Integers) -> None:
     x, _, bias = arguments(layer)
     parts = (graph.add_constant(layer.name, part) for part in (packed, scale))
     graph.substitute(layer, graph.insert(layer, product, x, bias, *parts))
+
+
+def _multiply_whole(graph: Graph, layer: Node, stored: Integers) -> None:
+    """With one scale for all of the input, which is faster and less exact."""
+
+    def product(x: torch.Tensor, bias: torch.Tensor | None, *parts: torch.Tensor) -> torch.Tensor:
+        shape, operator = [*x.shape[:-1], len(stored.data)], "com.microsoft::DynamicQuantizeMatMul"
+        given = [x, *parts] if bias is None else [x, *parts, bias]
+        return symbolic(operator, given, dtype=x.dtype, shape=shape, version=1)
+
+    x, _, bias = arguments(layer)
+    parts = (stored.data.T, stored.scale.flatten(), torch.zeros((), dtype=torch.int8))
+    graph.substitute(
+        layer, graph.insert(layer, product, x, bias, *(graph.add_constant(layer.name, p) for p in parts))
+    )
 
 
 def _dequantized(x: torch.Tensor, scale: torch.Tensor, zero: torch.Tensor) -> torch.Tensor:

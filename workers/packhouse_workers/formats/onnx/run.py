@@ -18,8 +18,6 @@ from packhouse_workers.verify.runtime import Runtime
 def load_bare(path: Path) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    # Without this, x86 CPUs that lack VNNI overflow in products of 8-bit integers, as no phone does.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     try:
         return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     except Exception as error:

@@ -49,9 +49,11 @@ def _transpose_weights(graph: Graph) -> None:
     transposed = {}
     for layer in graph.fx.find_nodes(op="call_function", target=aten.linear.default):
         x, weight, bias = arguments(layer)
-        if weight not in graph.constants or value(weight).dim() != 2:
+        if value(weight).dim() != 2 or not value(weight).is_floating_point():
             continue
-        if any(user.target is aten.embedding.default for user in weight.users):
+        if weight not in graph.constants or any(
+            user.target is aten.embedding.default for user in weight.users
+        ):
             graph.substitute(layer, graph.insert(layer, _by_rows, x, weight, bias))
             continue
         if weight not in transposed:
@@ -61,11 +63,11 @@ def _transpose_weights(graph: Graph) -> None:
 
 
 def _by_rows(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    """Gemm takes a matrix as it is, so a layer can share its weight with a table."""
+    """Gemm takes a matrix as it is, so a layer can share its weight with a table, or dequantize it."""
     rows = x.reshape(-1, x.shape[-1])
-    y = symbolic("Gemm", [rows, weight], {"transB": 1}, dtype=x.dtype, shape=[rows.shape[0], weight.shape[0]])
-    y = y.reshape(*x.shape[:-1], -1)
-    return y if bias is None else y + bias
+    given = [rows, weight] if bias is None else [rows, weight, bias]
+    y = symbolic("Gemm", given, {"transB": 1}, dtype=x.dtype, shape=[rows.shape[0], weight.shape[0]])
+    return y.reshape(*x.shape[:-1], weight.shape[0])
 
 
 def _placed(layer: Node, operator: Any, *given: Node) -> Node:
