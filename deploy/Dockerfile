@@ -32,7 +32,8 @@ FROM base AS worker
 # Conversion needs no GPU, and PyPI's torch brings several GB of CUDA.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN pip install --no-deps --index-url "$TORCH_INDEX" torch
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(ls /wheel/*.whl)[worker]"
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(ls /wheel/*.whl)[all]"
+RUN python -m packhouse_workers.formats.litert.environment
 USER 10001:10001
 CMD ["worker"]
 
@@ -42,6 +43,6 @@ RUN apt-get update && apt-get install --yes --no-install-recommends g++ && rm -r
 # CUDA 12.6 covers V100 to H200. Blackwell needs cu130, which needs driver 580 and drops V100.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cu126
 RUN pip install --no-deps --index-url "$TORCH_INDEX" torch
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(ls /wheel/*.whl)[worker]"
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(ls /wheel/*.whl)[all]"
 USER 10001:10001
 CMD ["runner"]

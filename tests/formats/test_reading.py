@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from packhouse_shared.config import load_config
 from packhouse_shared.errors import InputError
 from packhouse_shared.formats import FORMATS, FormatName
 from packhouse_shared.readers.describe import describe
@@ -81,9 +82,56 @@ def test_a_build_is_checked_by_operator_version_and_type(converted, tmp_path, ol
 
 
 @needs_samples
+@pytest.mark.parametrize("path", sorted(OTHERS.glob("*.tflite")), ids=lambda path: path.stem)
+def test_a_tflite_is_read_as_litert_reads_it(path, tmp_path):
+    from ai_edge_litert.tools import flatbuffer_utils
+
+    model, description = flatbuffer_utils.read_model(str(path)), describe(path)
+    codes = [
+        (
+            code.customCode.decode() if code.customCode else flatbuffer_utils.opcode_to_name(model, index),
+            code.version,
+        )
+        for index, code in enumerate(model.operatorCodes)
+    ]
+    calls = [codes[each.opcodeIndex][0] for graph in model.subgraphs for each in graph.operators]
+    assert description.operators == Counter(calls)
+    first = model.subgraphs[0]
+    assert [len(each.shape) for each in description.inputs] == [
+        len(first.tensors[i].shape) for i in first.inputs
+    ]
+    ops("merge", path, "--out", tmp_path)
+    listed = [line.split() for line in entries(tmp_path / "litert/required_operators.txt")]
+    assert {(name, int(each)) for name, *versions in listed for each in versions} == set(codes)
+    resolver = (tmp_path / "litert/op_resolver.cc").read_text()
+    assert resolver.count("resolver->Add") == len(listed)
+    ops("check", path, "--against", tmp_path)
+    (tmp_path / "later.txt").write_text("".join(f"{name} 99\n" for name, *_ in listed))
+    assert "the build has 99" in ops("check", path, "--against", tmp_path / "later.txt", expect=1).text
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        (
+            "targets: [tflite], inputs: {x: {shape: ['1..8']}}",
+            "inputs.x.shape: LiteRT's converter takes no range",
+        ),
+        ("targets: [{format: litert, compression: int8-static}]", "can't be int8-static"),
+        ("targets: [{format: ONNX Runtime, compression: int4-block48}]", "blocks are of 16"),
+        ("targets: [{format: Core AI, compression: palette4}]", "can't be palette4"),
+    ],
+)
+def test_what_a_format_lacks_is_refused_as_the_config_loads(tmp_path, keys, words):
+    (tmp_path / "m.yaml").write_text(f"{{name: m, source: {{huggingface: a/b}}, {keys}}}")
+    with pytest.raises(InputError, match=words):
+        load_config(tmp_path / "m.yaml")
+
+
+@needs_samples
 def test_damage_gives_a_message_and_names_do_not_matter(converted, tmp_path):
     chance = random.Random(0)
-    for path in (converted[0], *sorted(OTHERS.glob("basic_pitch.onnx"))):
+    for path in (converted[0], *sorted(OTHERS.glob("basic_pitch.*"))):
         data, copy = path.read_bytes(), tmp_path / "download"
         copy.write_bytes(data)
         assert package_format(copy) == package_format(path)

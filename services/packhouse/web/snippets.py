@@ -10,6 +10,7 @@ from packhouse.release.layout.swift import literal as swift_text
 from packhouse_shared.formats import update_name
 from packhouse_shared.interface import Feature, Method, Range
 from packhouse_shared.manifest import Package
+from packhouse_shared.readers.litert.signatures import signatures
 from packhouse_shared.readers.mil.rules import usable_units
 from packhouse_shared.readers.onnx import METHOD_INPUT
 
@@ -47,6 +48,8 @@ def snippets(package: Package, images: frozenset[str]) -> list[Snippet]:
         return [Snippet("Kotlin", _kotlin(file, method, "org.pytorch", "LiteModuleLoader", "IValue"))]
     if package.format == "onnx":
         return [Snippet("Kotlin", _onnx_kotlin(file, method, len(package.methods) > 1))]
+    if package.format == "litert":
+        return [Snippet("Kotlin", _litert_kotlin(file, method))]
     if package.format != "executorch":
         return []
     swift = Snippet("Swift", _executorch_swift(file, method))
@@ -172,3 +175,21 @@ def _onnx_kotlin(file: PurePosixPath, method: Method, several: bool) -> list[str
         tensor = f"OnnxTensor.createTensor(environment, {_zeros(each)}, {shape}, OnnxJavaType.{kind})"
         lines.append(f"    {_kotlin_text(each.name)} to {tensor},")
     return [*lines, "))", *_feeding_back(method)]
+
+
+def _litert_kotlin(file: PurePosixPath, method: Method) -> list[str]:
+    signature = _kotlin_text([*signatures(method)][-1])
+    lines = [
+        "import java.nio.*",
+        "import org.tensorflow.lite.Interpreter",
+        "",
+        "// The runtime loads by path, so copy the asset to filesDir first.",
+        f"val interpreter = Interpreter(context.filesDir.resolve({_kotlin_text(file.name)}))",
+        f"val outputs = interpreter.getSignatureOutputs({signature}).associateWith {{",
+        f"    val size = interpreter.getOutputTensorFromSignature(it, {signature}).numBytes()",
+        "    ByteBuffer.allocateDirect(size).order(ByteOrder.nativeOrder())",
+        "}",
+        "interpreter.runSignature(mapOf(",
+        *(f"    {_kotlin_text(each.name)} to {_zeros(each)}," for each in _fed(method)),
+    ]
+    return [*lines, f"), outputs, {signature})", *_feeding_back(method)]

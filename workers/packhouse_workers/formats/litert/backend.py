@@ -11,12 +11,13 @@ from ai_edge_litert.tools import flatbuffer_utils
 
 from packhouse_shared.config import Target
 from packhouse_shared.interface import INTERFACE_KEY, Interface
+from packhouse_shared.readers.litert.signatures import signatures
 from packhouse_workers.compression.apply import Compressed, CompressedMethod
 from packhouse_workers.formats.backend import AnyBackend, MakersBackend
 from packhouse_workers.formats.litert.compress import LiteRTStorage, write_weights
 from packhouse_workers.formats.litert.converter import to_flatbuffer
 from packhouse_workers.formats.litert.dialect import BOUNDARY, DIALECT
-from packhouse_workers.formats.litert.sizes import at_sizes, signatures
+from packhouse_workers.formats.litert.sizes import at_sizes
 from packhouse_workers.formats.ports import name_features, pass_state_through, start_from_zeros
 from packhouse_workers.ir.folder import CaptureIndex
 from packhouse_workers.ir.graph import Graph

@@ -8,8 +8,8 @@ from ai_edge_litert.interpreter import Interpreter
 
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import Method
+from packhouse_shared.readers.litert.signatures import signatures
 from packhouse_workers.formats.carrying import Arrays, Carrying
-from packhouse_workers.formats.litert.sizes import signatures
 from packhouse_workers.formats.ports import input_names
 from packhouse_workers.verify.runtime import Runtime
 

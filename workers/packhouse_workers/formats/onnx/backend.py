@@ -8,7 +8,9 @@ import onnx_ir as ir
 import onnxruntime
 
 from packhouse_shared.config import Target
+from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import INTERFACE_KEY, Interface
+from packhouse_shared.units import size_text
 from packhouse_workers.compression.apply import CompressedMethod
 from packhouse_workers.formats.backend import AnyBackend, MakersBackend
 from packhouse_workers.formats.onnx.compress import OnnxStorage, write_weights
@@ -18,6 +20,7 @@ from packhouse_workers.formats.onnx.translation import translate
 from packhouse_workers.formats.ports import name_features, start_from_zeros
 from packhouse_workers.ir.folder import CaptureIndex
 
+_MOST_BYTES = 2 * 10**9
 _SETTINGS = {
     "session.save_model_format": "ORT",
     # As for a phone. x86 would turn int8 activations into uint8, whose products can overflow there.
@@ -43,6 +46,11 @@ class Onnx(MakersBackend):
             name_features(each.method, f"{each.method.name}." if len(methods) > 1 else "")
             models.append(translate(each.graph, each.method))
         model = merge(models) if len(models) > 1 else models[0]
+        size = sum(each.const_value.nbytes for each in model.graph.initializers.values())
+        if size > _MOST_BYTES:
+            raise RefusedError(
+                f"an .ort holds up to 2 GB, and its weights are {size_text(size)}; compress them"
+            )
         interface = Interface(methods=[each.method for each in methods], metadata=self.job.metadata)
         model.metadata_props[INTERFACE_KEY] = interface.model_dump_json()
 
