@@ -10,21 +10,9 @@ from packhouse_workers.ir.nodes import arguments, tensors_in, value
 from packhouse_workers.ir.selection import is_mask
 from packhouse_workers.repairs.padding.padded import Padded, symbols_of, varying_axes
 from packhouse_workers.repairs.rewrites import Unsuited
+from packhouse_workers.repairs.rewrites.indexing import first_places
 
 aten = torch.ops.aten
-
-
-def first_places(mask: Tensor, count: int) -> list[Tensor]:
-    """Along each axis, the places of the first elements that are set, and then zeros."""
-    flat = mask.reshape(-1)
-    ranks = flat.long().cumsum(0) - 1
-    slots = torch.where(flat, ranks.clamp(max=count), count)
-    numbers = torch.zeros(count + 1, dtype=torch.int64).scatter(0, slots, torch.arange(flat.shape[0]))[:count]
-    places = []
-    for size in reversed(mask.shape[1:]):
-        rest = numbers // size
-        numbers, places = rest, [numbers - rest * size, *places]
-    return [numbers, *places]
 
 
 def _chosen(padded: Padded, mask: Node, size: Any) -> Any:

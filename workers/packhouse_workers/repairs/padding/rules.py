@@ -13,6 +13,7 @@ from packhouse_workers.ir.nodes import SYMBOLIC, arguments, overloads, same_size
 from packhouse_workers.repairs.padding import indexing
 from packhouse_workers.repairs.padding.padded import Padded, symbols_of, varying_axes
 from packhouse_workers.repairs.rewrites import Unsuited
+from packhouse_workers.repairs.rewrites.indexing import first_places
 
 aten = torch.ops.aten
 # These treat every element alone, or only move whole axes.
@@ -169,7 +170,7 @@ def _cat(padded: Padded, node: Node) -> Any:
 
     def join(parts: list[Tensor], counts: list[Any]) -> Tensor:
         real = torch.cat([torch.arange(x.shape[axis]) < n for x, n in zip(parts, counts, strict=True)])
-        return torch.cat(parts, axis).index_select(axis, indexing.first_places(real, len(real))[0])
+        return torch.cat(parts, axis).index_select(axis, first_places(real, len(real))[0])
 
     return padded.insert(join, padded.twin(parts), [padded.count(size) for size in sizes])
 

@@ -23,6 +23,7 @@ rewrites(aten.asinh.default)(lambda x: x.sign() * (x.abs() + torch.hypot(x, torc
 rewrites(aten.acosh.default)(lambda x: (x + (x - 1).sqrt() * (x + 1).sqrt()).log())
 rewrites(aten.isnan.default)(lambda x: x != x)
 rewrites(aten.isinf.default)(lambda x: x.abs() == math.inf)
+rewrites(aten.angle.default)(lambda x: torch.where(x < 0, math.pi, x * 0.0))
 rewrites(aten.signbit.default)(lambda x: x < 0)
 rewrites(aten.hardswish.default)(lambda x: x * torch.nn.functional.hardsigmoid(x))
 rewrites(aten.any.default)(lambda x: x.reshape(-1).any(0))

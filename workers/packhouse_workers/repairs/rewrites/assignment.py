@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from packhouse_workers.ir.nodes import same_size
-from packhouse_workers.repairs.rewrites.indexing import Indexed, cropped
+from packhouse_workers.repairs.rewrites.indexing import Indexed, cropped, first_places
 from packhouse_workers.repairs.rewrites.registry import Unsuited, family
 
 aten = torch.ops.aten
@@ -116,6 +116,37 @@ def scatter_reduce(
     spread = torch.where(places.unsqueeze(axis) == slots, update.unsqueeze(axis), neutral)
     result: Tensor = getattr(torch, reduction)(torch.cat([x.unsqueeze(axis + 1), spread], axis + 1), axis + 1)
     return result
+
+
+@rewrites(aten.scatter.reduce, aten.scatter.value_reduce)
+def scatter_with(x: Tensor, axis: int, places: Tensor, update: Any, reduction: str) -> Tensor:
+    update = update if isinstance(update, Tensor) else torch.full(places.shape, update, dtype=x.dtype)
+    return x.scatter_reduce(axis, places, update, "sum" if reduction == "add" else "prod")
+
+
+@rewrites(aten.segment_reduce.default)
+def segment_reduce(
+    x: Tensor, reduction: str, lengths: Any, _: Any, offsets: Any, axis: int, unsafe: bool, initial: Any
+) -> Tensor:
+    ends = offsets[..., 1:] if lengths is None else lengths.cumsum(-1)
+    starts = offsets[..., :-1] if lengths is None else ends - lengths
+    axis, name = axis % x.dim(), {"max": "amax", "min": "amin", "mean": "sum"}.get(reduction, reduction)
+    places = torch.arange(x.shape[axis])
+    members = (starts[..., None] <= places) & (places < ends[..., None])
+    members = members.reshape(*members.shape, *[1] * (x.dim() - axis - 1))
+    spread = torch.where(members, x.unsqueeze(axis), _neutral(name, x.dtype))
+    if initial is not None:
+        spread = torch.cat([spread, torch.full_like(spread.narrow(axis + 1, 0, 1), initial)], axis + 1)
+    result: Tensor = getattr(torch, name)(spread, axis + 1)
+    if reduction != "mean":
+        return result
+    return result / members.sum(axis + 1).clamp(min=int(initial is not None))
+
+
+@rewrites(aten.nonzero_static.default)
+def nonzero_static(x: Tensor, size: int, fill: int) -> Tensor:
+    places = torch.stack(first_places(x != 0, size), 1)
+    return torch.where(torch.arange(size)[:, None] < (x != 0).long().sum(), places, fill)
 
 
 @rewrites(aten.put.default)

@@ -88,6 +88,19 @@ def index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     return picked.reshape((*view.chosen.shape, *view.others)).movedim(view.front, view.placed)
 
 
+def first_places(mask: Tensor, count: int) -> list[Tensor]:
+    """Along each axis, the places of the first elements that are set, and then zeros."""
+    flat = mask.reshape(-1)
+    ranks = flat.long().cumsum(0) - 1
+    slots = torch.where(flat, ranks.clamp(max=count), count)
+    numbers = torch.zeros(count + 1, dtype=torch.int64).scatter(0, slots, torch.arange(flat.shape[0]))[:count]
+    places = []
+    for size in reversed(mask.shape[1:]):
+        rest = numbers // size
+        numbers, places = rest, [numbers - rest * size, *places]
+    return [numbers, *places]
+
+
 def cropped(x: Tensor, like: Tensor, skipped_axis: int | None = None) -> Tensor:
     for axis, size in enumerate(like.shape):
         if axis != skipped_axis and not same_size(size, x.shape[axis]):

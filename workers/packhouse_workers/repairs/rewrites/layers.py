@@ -103,3 +103,17 @@ def convolution_by_groups(x: Tensor, weight: Tensor, bias: Tensor | None, *optio
     biases = [None] * groups if bias is None else bias.chunk(groups)
     parts = zip(x.chunk(groups, 1), weight.chunk(groups), biases, strict=True)
     return torch.cat([aten.convolution(*part, *rest, False, extra, 1) for part in parts], 1)
+
+
+@rewrites(aten.convolution.default)
+def convolution_undilated(
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any, dilation: Any, *rest: Any
+) -> Any:
+    """With zeros between the kernel's taps. Core ML dilates only constant weights."""
+    if max(dilation) == 1:
+        raise Unsuited
+    for axis, step in enumerate(spread(dilation, x.dim() - 2), 2):
+        places = torch.arange((weight.shape[axis] - 1) * step + 1)
+        is_tap = (places % step == 0).reshape(-1, *[1] * (x.dim() - 1 - axis))
+        weight = weight.index_select(axis, places // step) * is_tap.to(weight.dtype)
+    return aten.convolution(x, weight, bias, stride, padding, [1] * (x.dim() - 2), *rest)

@@ -11,6 +11,7 @@ aten = torch.ops.aten
 rewrites = family("rewrite-matrices")
 # Each row adds some twenty operators.
 _MOST_ROWS = 16
+_TAYLOR_TERMS, _MOST_SQUARINGS = 10, 16
 
 rewrites(aten._cdist_forward.default)(
     lambda x, y, order, _: torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), order, -1)
@@ -94,3 +95,34 @@ rewrites(aten.linalg_inv.default, aten.inverse.default)(
 )
 rewrites(aten.linalg_det.default, aten.det.default)(lambda a: _eliminate(a, a[..., :1])[1].prod(-1))
 rewrites(aten.logdet.default)(lambda a: slogdet(a)[0].log() + slogdet(a)[1])
+rewrites(aten.addbmm.default)(lambda x, a, b, beta, alpha: (a @ b).sum(0) * alpha + (x * beta if beta else 0))
+rewrites(aten.cholesky_inverse.default)(
+    lambda factor, upper: cholesky_solve(torch.eye(_row_count(factor), dtype=factor.dtype), factor, upper)
+)
+
+
+@rewrites(aten.cholesky_solve.default)
+def cholesky_solve(b: Tensor, factor: Tensor, upper: bool) -> Tensor:
+    lower = (factor.mT if upper else factor).tril()
+    return _eliminate(lower.mT, _eliminate(lower, b)[0])[0]
+
+
+@rewrites(aten.triangular_solve.default)
+def triangular_solve(b: Tensor, a: Tensor, upper: bool, transpose: bool, unit: bool) -> tuple[Tensor, Tensor]:
+    x = solve_triangular(a.mT if transpose else a, b, upper != transpose, True, unit)
+    return x, a.expand(*x.shape[:-2], -1, -1).clone()
+
+
+@rewrites(aten.linalg_matrix_exp.default)
+def matrix_exp(a: Tensor) -> Tensor:
+    """Taylor's series of a matrix halved until it is small, then as many squarings."""
+    require_static(a.shape[-1])
+    norm = a.abs().sum(-1, True).amax(-2, True)
+    halvings = (norm.clamp(min=1).log2().ceil()).clamp(max=_MOST_SQUARINGS)
+    small, identity = a / 2**halvings, torch.eye(a.shape[-1], dtype=a.dtype)
+    result = identity + small / _TAYLOR_TERMS
+    for term in range(_TAYLOR_TERMS - 1, 0, -1):
+        result = identity + small @ result / term
+    for step in range(_MOST_SQUARINGS):
+        result = torch.where(halvings > step, result @ result, result)
+    return result

@@ -88,6 +88,21 @@ def histc(x: Tensor, bins: int, low: Any, high: Any) -> Tensor:
     return counts.to(x.dtype)
 
 
+@rewrites(aten.histogram.bins_tensor)
+def histogram(x: Tensor, edges: Tensor, weight: Tensor | None, density: bool) -> tuple[Tensor, Tensor]:
+    x, is_last = x.reshape(-1, 1), torch.arange(len(edges) - 1) == len(edges) - 2
+    inside = ((x >= edges[:-1]) & ((x < edges[1:]) | (is_last & (x == edges[1:])))).to(x.dtype)
+    counts = (inside if weight is None else inside * weight.reshape(-1, 1)).sum(0)
+    return counts / counts.sum() / edges.diff() if density else counts, edges.clone()
+
+
+@rewrites(aten.histogram.bin_ct)
+def even_histogram(x: Tensor, bins: int, limits: Any, weight: Any, density: bool) -> tuple[Tensor, Tensor]:
+    low, high = [torch.full((), each) for each in limits] if limits else (x.min(), x.max())
+    spare = (low == high).to(x.dtype) / 2
+    return histogram(x, torch.lerp(low - spare, high + spare, torch.arange(bins + 1) / bins), weight, density)
+
+
 @rewrites(aten.searchsorted.Tensor)
 def searchsorted(
     edges: Tensor, x: Tensor, int32: bool, right: bool, side: str | None = None, order: Any = None

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from numpy.polynomial import Polynomial
 from torch import Tensor
 
 from packhouse_workers.repairs.rewrites.registry import Unsuited, family
@@ -14,6 +15,7 @@ aten = torch.ops.aten
 rewrites = family("rewrite-arithmetic")
 # From here on, three terms of Stirling's series reach fp32's precision.
 _SHIFT = 6
+_EUCLID_STEPS = 32
 
 rewrites(aten.special_ndtri.default)(lambda p: math.sqrt(2) * torch.erfinv(2 * p - 1))
 rewrites(aten.i0.default)(
@@ -49,6 +51,49 @@ def digamma(x: Tensor) -> Tensor:
     series = z.log() - 0.5 / z - (1 / 12 - 1 / (120 * z * z)) / (z * z)
     result = series - (mirrored[..., None] + torch.arange(_SHIFT)).reciprocal().sum(-1)
     return torch.where(x < 0, result - math.pi / (math.pi * x).tan(), result)
+
+
+@rewrites(aten.polygamma.default)
+def polygamma(order: int, x: Tensor) -> Tensor:
+    """Hurwitz's zeta function: its first terms, and Euler and Maclaurin's estimate of the rest."""
+    if not order:
+        return digamma(x)
+
+    def of_positive(x: Tensor) -> Tensor:
+        z, power = x + _SHIFT, order + 1
+        rest = z**-order * (
+            1 / order + (0.5 + power / (12 * z) * (1 - (power + 1) * (power + 2) / (60 * z * z))) / z
+        )
+        total = ((x[..., None] + torch.arange(_SHIFT)) ** -power).sum(-1) + rest
+        return total * ((-1) ** power * math.factorial(order))  # type: ignore[no-any-return]
+
+    # The reflection formula needs this derivative of the cotangent, which is a polynomial in it.
+    terms = Polynomial([0, 1])
+    for _ in range(order):
+        terms = terms.deriv() * Polynomial([-1, 0, -1])
+    cotangent, derivative = (math.pi * (x - x.round())).tan().reciprocal(), torch.zeros(())
+    for coefficient in terms.coef[::-1].tolist():
+        derivative = derivative * cotangent + coefficient
+    direct = of_positive(torch.where(x < 0, 1 - x, x) * 1.0)
+    return torch.where(x < 0, (-1) ** order * direct - math.pi ** (order + 1) * derivative, direct)
+
+
+@rewrites(aten.frexp.Tensor)
+def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
+    exponent = torch.where(x == 0, 0, x.abs().log2().floor() + 1)
+    size = (x / 2**exponent).abs()  # The logarithm may round across a power of two.
+    exponent = exponent + (size >= 1).to(x.dtype) - ((size < 0.5) & (size > 0)).to(x.dtype)
+    return x / 2**exponent, exponent.int()
+
+
+@rewrites(aten.gcd.default, torch.ops.prims.gcd.default)
+def gcd(x: Tensor, y: Tensor) -> Tensor:
+    """Euclid's steps, with the nearest multiple, at least halve a number of 32 bits each."""
+    first, second = torch.broadcast_tensors(x.long().abs(), y.long().abs())
+    for _ in range(_EUCLID_STEPS):
+        rest = first % second.clamp(min=1)
+        first, second = torch.where(second == 0, first, second), torch.minimum(rest, second - rest)
+    return first.to(torch.result_type(x, y))
 
 
 def _bitwise(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Any) -> Tensor:
