@@ -22,6 +22,7 @@ REPAIRS: dict[str, str] = {
     "avoid-faults": "rewrites operators that failed, or gave a wrong result, when run alone",
     "keep-portable": "keeps out of XNNPACK the operators that it fails on",
     "clamp-constants": "clamps mask constants and epsilons that fp16 can't hold",
+    "steady-norms": "divides a row by its largest value before a norm squares it, so that fp16 holds it",
     "exact-decisions": "keeps fp32 on the way to an argmax, a comparison or a cast to integers",
     "exact-spectra": "keeps fp32 in a spectrogram, whose quiet bins fp16 would lose",
     "exact-counters": "keeps fp32 in state that counts or sums, and where its value is used",

@@ -40,7 +40,7 @@ def save_tokenizer(folder):
     return tokenizer
 
 
-def save_causal(folder, kind, **settings):
+def save_causal(folder, kind, table_gain=1, **settings):
     """It writes only ASCII letters, so that each token is a text of its own."""
     import transformers
 
@@ -49,7 +49,9 @@ def save_causal(folder, kind, **settings):
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
     tokenizer = save_tokenizer(folder)
     others = [n for n in range(288) if not (tokenizer.decode(n).isascii() and tokenizer.decode(n).isalpha())]
-    model.get_output_embeddings().weight.data[others] *= 0.1
+    if not config.tie_word_embeddings:
+        model.get_output_embeddings().weight.data[others] *= 0.1
+    model.get_input_embeddings().weight.data *= table_gain
     model.save_pretrained(folder)
     return model, tokenizer
 
@@ -68,3 +70,13 @@ def written_by_runner(package, prompt, count):
     runner = TextLLMRunner(str(package), str(package.parent / "assets/tokenizer.json"))
     runner.generate(prompt, GenerationConfig(echo=False, max_new_tokens=count, temperature=0), pieces.append)
     return "".join(pieces)
+
+
+def ask(built, target, content, kind="text", chat=False, max_tokens=None):
+    """What `packhouse run` answers."""
+    from packhouse_workers.stages.run import answer
+
+    package = built.path(target)
+    return answer(str(package), str(package.parent / "assets"), kind, str(content), chat, max_tokens)[
+        "answer"
+    ]["text"]

@@ -14,6 +14,9 @@ TaskName = Literal[
     "text-classification",
     "token-classification",
     "sentence-similarity",
+    "text-generation",
+    "text2text-generation",
+    "automatic-speech-recognition",
 ]
 WRITING_TASKS = ("text-generation", "text2text-generation", "automatic-speech-recognition")
 Pooling = Literal["mean", "cls", "max", "lasttoken", "weightedmean", "mean_sqrt_len_tokens"]
@@ -27,6 +30,8 @@ _OPTIONS: dict[TaskName, tuple[str, ...]] = {
     "token-classification": ("tokenizer", "aggregation"),
     "sentence-similarity": ("tokenizer", "pooling", "normalize", "prompt"),
     "text-generation": ("context", "calibration_tokens"),
+    "text2text-generation": ("context", "prompt"),
+    "automatic-speech-recognition": ("language",),
 }
 
 
@@ -66,6 +71,7 @@ class TaskConfig(Section):
     calibration_tokens: Annotated[int, Field(ge=0, le=1_000_000)] | None = Field(
         None, description="How much text compression learns from."
     )
+    language: str | None = Field(None, description="What is spoken, such as en. By default the model tells.")
 
     @model_validator(mode="after")
     def _own_options(self) -> Self:

@@ -152,7 +152,17 @@ class _Reader:
         program.named_data = {
             entry.text(0): self._segment(entry.number(1, "I")) for entry in self._root.tables(7)
         }
-        program.constant_bytes = sum(self._stored.values())
+        # A tied table is both a constant and a delegate's named data, in the same bytes.
+        constants = self._root.table(5)
+        place = (
+            self._segment(constants.number(0, "I"))
+            if constants and self._segments
+            else Span(self._path, 0, 0)
+        )
+        shared = {
+            span for span in program.named_data.values() if 0 <= span.offset - place.offset < place.size
+        }
+        program.constant_bytes = max(sum(self._stored.values()) - sum(span.size for span in shared), 0)
         if program.constant_bytes > self._buffer.end:
             raise DamagedError("its constant tensors are larger than the file")
         return program

@@ -67,8 +67,9 @@ class Sampler:
         """The inputs to capture with. Running them first shows a config's mistakes in the model's words."""
         generator = torch.Generator().manual_seed(self._seed)
         if self._method.source.episode and self._method.source.episode_is_real:
-            return next(self._method.source.episode(self._method.inputs, generator))[0]
-        sample = self._draw(0, self._shapes[0], generator)
+            sample = next(self._method.source.episode(self._method.inputs, generator))[0]
+        else:
+            sample = self._draw(0, self._shapes[0], generator)
         with restoring_buffers(self._flat):
             self._run_or_explain(sample)
         return sample

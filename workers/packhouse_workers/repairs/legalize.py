@@ -60,6 +60,8 @@ class Dialect:
     truncates_sizes: bool = False
     # Whether the target can round activations to int8, as a quantized model does.
     keeps_rounding: bool = False
+    # Whether it computes in fp16 unless told otherwise.
+    prefers_half: bool = False
 
 
 def legalize(graph: Graph, dialect: Dialect, ledger: Ledger) -> list[Cause]:

@@ -7,6 +7,7 @@ from packhouse_workers.ir.saved import SavedCapture
 from packhouse_workers.repairs.boundary import Boundary, fit
 from packhouse_workers.repairs.ledger import Ledger
 from packhouse_workers.repairs.legalize import Dialect, legalize
+from packhouse_workers.repairs.norms import steady_norms
 from packhouse_workers.sandbox import progress
 
 
@@ -20,6 +21,8 @@ def legal_graphs(
         graph = Graph(capture.program(source, allows_narrow=True))
         prepared.append((graph, fit(graph, source, boundary, ledger)))
         causes += legalize(graph, dialect, ledger)
+        if dialect.prefers_half:
+            steady_norms(graph, ledger)
     if causes:
         distinct: dict[tuple[str | None, ...], Cause] = {}
         for cause in causes:

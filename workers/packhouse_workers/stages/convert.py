@@ -13,6 +13,7 @@ from packhouse_shared.hashing import size_of
 from packhouse_workers.compression.apply import compress
 from packhouse_workers.compression.auto import Budget, Graphs, mend
 from packhouse_workers.compression.balance import balance
+from packhouse_workers.compression.language import WritersRecipe
 from packhouse_workers.compression.realism import check_realism
 from packhouse_workers.diagnosis.faults import Diagnosis
 from packhouse_workers.diagnosis.remedies import Remedy
@@ -24,6 +25,7 @@ from packhouse_workers.ir.saved import SavedCapture
 from packhouse_workers.repairs.ledger import Ledger
 from packhouse_workers.repairs.prepare import legal_graphs
 from packhouse_workers.tasks import load_task
+from packhouse_workers.tasks.parts.writing import WritingTask
 
 
 def convert(
@@ -81,15 +83,22 @@ def _write(job: Conversion) -> Converted:
         ledger, converted = backend.ledger, backend.converted
         dialect = replace(backend.dialect, keeps_rounding=not job.target.objection("int8-static"))
         graphs = legal_graphs(capture, dialect, backend.boundary, ledger)
+        task = load_task(capture.folder.assets)
+        writer = task if isinstance(task, WritingTask) else None
         for graph, method in graphs:
             if Remedy.FIND_FAULTS in job.remedies:
                 backend.mend(
                     Diagnosis(capture, job.gates, graph, method, backend.dialect, backend.boundary, ledger)
                 )
-            if Remedy.SPARE_ACTIVATIONS in job.remedies:
+            if Remedy.SPARE_ACTIVATIONS in job.remedies and not writer:
                 balance(graph, method, job.target, backend.storage, capture, ledger, converted)
+        if writer and job.target.is_lossy:
+            recipe = WritersRecipe(writer, job.target, backend.storage, capture, ledger, converted)
+            compressed = recipe.compress(graphs, is_second_try=Remedy.MEND_SCHEME in job.remedies)
+        else:
+            compressed = compress(graphs, job.target, backend.storage, capture, converted)
         try:
-            backend.emit(compress(graphs, job.target, backend.storage, capture, converted))
+            backend.emit(compressed)
         except LoweringError:
             if Remedy.FIND_FAULTS in job.remedies:
                 raise

@@ -14,11 +14,12 @@ from coremltools.converters.mil.mil import Program
 from packhouse_shared.config import CoreMLTarget, Target
 from packhouse_shared.errors import Cause, RefusedError
 from packhouse_shared.interface import INTERFACE_KEY, Interface, Method
+from packhouse_shared.task_file import read_task_file
 from packhouse_workers.compression.apply import CompressedMethod
 from packhouse_workers.compression.record import largest_errors
 from packhouse_workers.diagnosis.remedies import Remedy
 from packhouse_workers.formats.backend import AnyBackend, Conversion, DirectBackend, GraphBackend
-from packhouse_workers.formats.coreml import features, package
+from packhouse_workers.formats.coreml import features, package, text_model
 from packhouse_workers.formats.coreml.classifier import add_classifier, preview_metadata
 from packhouse_workers.formats.coreml.compress import CoreMLStorage
 from packhouse_workers.formats.coreml.compress_package import SavedPackage
@@ -32,6 +33,8 @@ from packhouse_workers.formats.coreml.site import Scope
 from packhouse_workers.ir.folder import CaptureIndex
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.repairs.boundary import Boundary
+from packhouse_workers.repairs.ledger import Ledger
+from packhouse_workers.repairs.legalize import legalize
 from packhouse_workers.sandbox import progress
 from packhouse_workers.verify.runtime import Runtime
 
@@ -58,8 +61,13 @@ class CoreML(GraphBackend):
         self._opset = package.opset(min_os)
         self.converted.details = {"min_os": min_os, "precision": job.target.precision}
         self.converted.calibrated = Remedy.KEEP_FP32 in job.remedies
+        task = read_task_file(job.capture.folder.assets)
+        self._is_for_swift = bool(task and task.task == "text-generation")
+        if self._is_for_swift:
+            self.dialect = text_model.KEEPING_ATTENTION  # type: ignore[misc]
 
     def load_trial(self, graph: Graph, method: Method, folder: Path) -> Runtime:
+        legalize(graph, DIALECT, Ledger())  # A trial is a fork, and takes the model's own inputs.
         return load_in_fp32(self._opset, graph, method, folder)
 
     def emit(self, methods: Sequence[CompressedMethod]) -> None:
@@ -97,6 +105,8 @@ class CoreML(GraphBackend):
             self.converted.details["fp16_errors"] = largest_errors(errors)
 
         progress(message=f"writing {method.name} as MIL")
+        if self._is_for_swift:
+            in_fp32 = text_model.fit_to_swift(graph, method, in_fp32, self.ledger)
         stored = {each.weight.node: each.stored for each in weights}
         scope = Scope(graph, self.ledger, in_fp32, stored, is_one_of_several)
         function = build_function(scope, method, features.name_features(method), self._opset)

@@ -9,6 +9,7 @@ from typing import Any
 from packhouse_shared.config import ExecuTorchTarget, Target
 from packhouse_shared.errors import Cause, PackhouseError
 from packhouse_shared.interface import Method
+from packhouse_shared.task_file import read_task_file
 from packhouse_workers.compression.apply import CompressedMethod
 from packhouse_workers.diagnosis.faults import Diagnosis
 from packhouse_workers.formats.backend import AnyBackend, Conversion, GraphBackend, LoweringError
@@ -61,10 +62,14 @@ class ExecuTorch(GraphBackend):
         graph, method = methods[-1].graph, methods[-1].method
         if not attention.has_cache(graph):
             return {}
-        stops = stop_tokens(self.job.capture.folder.assets)
+        assets = self.job.capture.folder.assets
+        task = read_task_file(assets)
+        stops = task.generation.stop_tokens if task and task.generation else stop_tokens(assets)
         constants = {"get_eos_ids": stops} if stops else {}
         if len(methods) > 1:
             return constants
+        if task:
+            text_runner.take_first_position_and_give_last_logits(graph, method)
         return constants | text_runner.metadata(method)
 
     def emit(self, methods: Sequence[CompressedMethod]) -> None:

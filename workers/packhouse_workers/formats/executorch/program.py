@@ -13,6 +13,7 @@ from packhouse_workers.formats.executorch import attention
 from packhouse_workers.formats.executorch.decoding import suit_xnnpack
 from packhouse_workers.formats.executorch.lowering import to_edge
 from packhouse_workers.formats.executorch.shortcuts import shortcuts, trusting_shapes
+from packhouse_workers.formats.executorch.tied import storing_once
 from packhouse_workers.ir.converted import Converted
 from packhouse_workers.ir.graph import Graph
 
@@ -37,7 +38,7 @@ def lower(
         for node in graph.state
         if not attention.is_read_only_where_written(graph, node)
     }
-    with trusting_shapes() if decoders else nullcontext():
+    with trusting_shapes() if decoders else nullcontext(), storing_once() if decoders else nullcontext():
         return edge.to_executorch(ExecutorchBackendConfig(to_out_var_pass=attention.WithKernels(initialized)))
 
 

@@ -8,6 +8,6 @@ from packhouse_workers.formats.coreml.ops import caches, elementwise, layers, re
 from packhouse_workers.formats.coreml.ops.registry import LOWERINGS, accepts
 from packhouse_workers.repairs.legalize import Dialect
 
-DIALECT = Dialect("Core ML", accepts, max_rank=5)
+DIALECT = Dialect("Core ML", accepts, max_rank=5, prefers_half=True)
 
 __all__ = ["DIALECT", "LOWERINGS", "caches", "elementwise", "layers", "recurrent", "reductions", "shapes"]

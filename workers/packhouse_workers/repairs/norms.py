@@ -1,0 +1,61 @@
+"""Keeps a root-mean-square norm within fp16, where the square of anything above 256 is infinite."""
+
+from functools import partial
+
+import torch
+from torch.fx import Node
+
+from packhouse_workers.ir.editing import add_call
+from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.nodes import arguments, origin, value
+from packhouse_workers.repairs.ledger import Ledger
+
+aten = torch.ops.aten
+
+
+def steady_norms(graph: Graph, ledger: Ledger) -> None:
+    """Divides each row by its largest value first, which a norm doesn't notice."""
+    for mean in graph.fx.find_nodes(op="call_function", target=aten.mean.dim):
+        if not (found := _norm_around(graph, mean)) or not ledger.allows("steady-norms"):
+            continue
+        x, epsilon, norm = found
+        call, axes, floor = partial(add_call, graph, norm), mean.args[1], epsilon**0.5
+        peak = call(aten.clamp.default, call(aten.amax.default, call(aten.abs.default, x), axes, True), floor)
+        scaled = call(aten.div.Tensor, x, peak)
+        least = call(aten.div.Tensor, graph.add_constant(norm.name, torch.tensor(floor)), peak)
+        power = call(aten.mean.dim, call(aten.mul.Tensor, scaled, scaled), axes, True)
+        power = call(aten.add.Tensor, power, call(aten.mul.Tensor, least, least))
+        ledger.note("steady-norms", origin(mean))
+        graph.substitute(norm, call(aten.mul.Tensor, scaled, call(aten.rsqrt.default, power)))
+    graph.sweep()
+
+
+def _norm_around(graph: Graph, mean: Node) -> tuple[Node, float, Node] | None:
+    """Of `x * rsqrt(mean(x * x) + epsilon)`, however it is spelled: x, epsilon and the result."""
+    square, axes, keeps_axes, _ = arguments(mean)
+    if not keeps_axes or not axes or not _is_square(square) or len(mean.users) != 1:
+        return None
+    x, (total,) = square.args[0], mean.users
+    if total.target not in (aten.add.Tensor, aten.add.Scalar) or len(total.users) != 1 or total.kwargs:
+        return None
+    epsilon, (root,) = graph.constants.get(total.args[1], total.args[1]), total.users
+    if isinstance(epsilon, Node) or torch.as_tensor(epsilon).numel() != 1 or epsilon <= 0:
+        return None
+    is_inverse = root.target is aten.rsqrt.default or _is_power(root, -0.5)
+    for norm in root.users:
+        is_product = is_inverse and norm.target is aten.mul.Tensor and set(norm.args) == {x, root}
+        is_quotient = (
+            root.target is aten.sqrt.default and norm.target is aten.div.Tensor and norm.args == (x, root)
+        )
+        if (is_product or is_quotient) and value(x).dtype == torch.float32:
+            return x, float(epsilon), norm
+    return None
+
+
+def _is_square(node: Node) -> bool:
+    is_product = node.target is aten.mul.Tensor and node.args[0] is node.args[1]
+    return is_product or node.target is aten.square.default or _is_power(node, 2)
+
+
+def _is_power(node: Node, exponent: float) -> bool:
+    return node.target is aten.pow.Tensor_Scalar and node.args[1] == exponent
