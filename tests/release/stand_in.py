@@ -13,6 +13,7 @@ from packhouse_shared.manifest import Failure, Package, TargetResult, Verificati
 from packhouse_shared.workflow import assemble
 
 TENSOR = {"name": "x", "dtype": "float32", "shape": [1, 8]}
+_FORWARD = {"name": "forward", "inputs": [TENSOR], "outputs": [TENSOR]}
 _SUFFIXES = {"coreml": ".mlpackage", "executorch": ".pte", "lite": ".ptl"}
 _BACKENDS = {"xnnpack": ["XnnpackBackend"], "coreml": ["CoreMLBackend"]}
 
@@ -46,7 +47,7 @@ def build(loaded, out):
             sha256=hash_path(out / path),
             size_bytes=size_of(out / path),
             verification=Verification(**verified | facts.get("verification", {})),
-            methods=[{"name": "forward", "inputs": [TENSOR], "outputs": [TENSOR]} | facts.get("method", {})],
+            methods=facts.get("methods", [_FORWARD | facts.get("method", {})]),
             operators=["relu"] if target.format == "coreml" else facts.get("operators", ["aten::relu.out"]),
             backends=_BACKENDS.get(backend, []),
             details={"min_os": target.min_os or "ios17"} if "coreml" in (target.format, backend) else {},

@@ -138,6 +138,54 @@ def picture_model(project, name, task, targets, **settings):
     return _model(project, name, file, assets, inputs, examples(), targets)
 
 
+def writing_models(project, targets):
+    """AppTest.kt plays their packages' part."""
+    tokenizer, integer = byte_pairs(False), "int32" if "coreml" in targets else "int64"
+    record = {"algorithm": "BPE", "libraries": []}
+    generation = {"tokenizer": record, "context": 16, "stop_tokens": [2], "start_token": 1}
+    sound = {"rate": 100, "min_samples": 10, "max_samples": 1000}
+    ids, states = (
+        port("input_ids", integer, [1, {"min": 1, "max": 16}]),
+        port("encoder_output", "float32", [None]),
+    )
+    logits, features = port("logits", "float32", [1, None, None]), port("features", "float32", [None])
+    audio = port("audio", "float32", [{"min": 10, "max": 1000}])
+
+    def method(name, inputs, output):
+        return {"name": name, "inputs": inputs, "outputs": [output]}
+
+    decoder = method("text_decoder", [ids, states, port("cache_position", integer, [1])], logits)
+    chat = {"text_prefix": "<s> ", "chat_prefix": '"$user"\n ', "chat_suffix": " reply"}
+    speech, text = (
+        "automatic-speech-recognition",
+        {"tokenizer": record, "ids": "input_ids", "max_length": 16, "prefix": "x"},
+    )
+    models = {
+        "chat": (
+            TaskFile(task="text-generation", generation=generation | chat),
+            [method("forward", [ids], logits)],
+        ),
+        "translator": (
+            TaskFile(task="text2text-generation", generation=generation, text=text),
+            [method("encoder", [ids], states), decoder],
+        ),
+        "whisper": (
+            TaskFile(task=speech, generation=generation, sound=sound),
+            [method("forward", [audio], features), method("encoder", [features], states), decoder],
+        ),
+        "frames": (
+            TaskFile(task=speech, sound=sound | {"symbols": ["", " ", "a", "b"]}),
+            [method("forward", [audio], logits)],
+        ),
+    }
+    for name, (file, methods) in models.items():
+        (assets := project.folder / name).mkdir()
+        file.write(assets)
+        tokenizer.save(str(assets / "tokenizer.json"))
+        (assets / "spoken.txt").write_text(" ".join(map(str, tokenizer.encode(" café  🙂").ids)))
+        yield project.model(name, targets=targets, assets=str(assets), methods=methods)
+
+
 def every_task(project, targets):
     """And every filter, way to crop, colour, tokenizer and way to pad."""
     labelled, stretched = "image-classification", {"stretch_to": (12, 10)}
@@ -171,4 +219,5 @@ def every_task(project, targets):
         ),
         text_model(project, "bundled", similar, word_piece(True), targets, prefix='"$q\\(x)\f🙂: '),
         text_model(project, "own tokenizer", similar, word_level(), targets),
+        *writing_models(project, targets),
     ]

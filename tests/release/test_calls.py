@@ -46,9 +46,10 @@ def run_unit_tests(module, *more):
     assert all(needed.values()), "run `python -m tests.support.servers install`"
     for package, words in RUNTIMES.items():
         text = Template((ANDROID / "runtime.java.txt").read_text()).substitute(words)
-        for name, body in re.findall(r"== (\w+)\n(.*?)(?=\n== |\Z)", text, re.DOTALL):
-            (module / package).mkdir(exist_ok=True)
-            (module / package / f"{name}.java").write_text(f"package {package};\n{body}")
+        for name, body in re.findall(r"== (\S+)\n(.*?)(?=\n== |\Z)", text, re.DOTALL):
+            inside, _, stem = f"{package}.{name}".rpartition(".")
+            (module / inside).mkdir(exist_ok=True)
+            (module / inside / f"{stem}.java").write_text(f"package {inside};\n{body}")
     tools = Path(needed["kotlinc"]).parent
     # conda-forge's kotlinc finds itself by CONDA_PREFIX.
     env = os.environ | {"CONDA_PREFIX": str(tools.parent), "PATH": f"{tools}{os.pathsep}{os.environ['PATH']}"}
@@ -82,7 +83,7 @@ def test_the_kotlin_gives_the_recorded_answers(project):
     masked = files["android/src/main/java/packhouse/notes_models/MaskedModel.kt"][0]
     assert b"no forward(): the runtime's API here has no bool tensor" in masked
     junit = run_unit_tests(project.folder / "out/android", ANDROID / "AppTest.kt")
-    assert "OK (16 tests)" in junit()
+    assert "OK (20 tests)" in junit()
 
     assets = project.folder / "out/android/src/main/assets/packhouse"
     (assets / "cased/assets/tokenizer.json").write_bytes(
@@ -113,12 +114,16 @@ def test_the_swift_parses(project, target):
     assert sum("/Tests/" in path for path in sources) == 13 and ".testTarget(" in sources["ios/Package.swift"]
     for name, call in {
         "Bilinear": "classify(_ image: CGImage) throws -> [Classification]",
-        "Box": "detect(_ image: Picture) throws -> [Detection]",
+        "Box": "detect(_ image: ModelPicture) throws -> [Detection]",
         "Cased": "entities(_ text: String) throws -> [NamedEntity]",
         "OwnTokenizer": "embed(_ text: String) throws -> [Float]",
         "Masked": "mask: ModelTensor<Bool>",
+        "Whisper": "transcribe(_ samples: [Float]) throws -> String",
+        "Translator": "tokenizer: TextCodec",
     }.items():
         assert call in sources[f"ios/Sources/NotesModels/{name}Model.swift"]
+    runner = {"coreml": "LanguageModelWithStatefulKVCache(", "executorch": "TextRunner("}[target]
+    assert runner in sources["ios/ChatModel.swift"]
 
 
 def test_core_ml_keeps_off_a_processor_that_a_device_rule_ruled_out(project):

@@ -30,7 +30,7 @@ class AppTest {
     @Test
     fun aBitmapIsReadAsRedGreenAndBlue() {
         val rows = arrayOf(intArrayOf(0x7F010203, 0x7F040506), intArrayOf(0x7F070809, 0x7F0A0B0C))
-        assertEquals((1..12).toList(), Picture(Bitmap(rows, Bitmap.Config.HARDWARE)).rgb.map { it.toInt() })
+        assertEquals((1..12).toList(), ModelPicture(Bitmap(rows, Bitmap.Config.HARDWARE)).rgb.map { it.toInt() })
     }
 
     @Test
@@ -39,5 +39,52 @@ class AppTest {
         val tokenizer = TextTokenizer { text -> text.indices.map { TextToken(text[it].code, it, it + 1, 0) } }
         val found = OwnTokenizerModel(runner, { error(it) }, tokenizer).embed("abc")
         assertEquals(listOf(97f, 98f, 99f, 2f, 0f, 0f, 0f, 0f), found.toList())
+    }
+
+    private fun files(model: String) = ModelFiles { Context().open("packhouse/$model/$it") }
+
+    private fun scoresFor(vararg tokens: Int) =
+        FloatTensor(FloatArray(400 * tokens.size) { if (it % 400 == tokens[it / 400]) 1f else 0f }, 1, tokens.size, 400)
+
+    @Test
+    fun aLanguageModelIsGivenItsTemplateAndStopsInTime() {
+        val model = ChatModel(Context())
+        assertEquals("\"\$user\"\nhireply", model.chat("hi"))
+        val pieces = mutableListOf<String>()
+        assertEquals("<s>a", model.generate("a b c", maxTokens = 2, onText = pieces::add))
+        assertEquals(listOf("<s>", "a"), pieces)
+    }
+
+    @Test
+    fun aDecoderIsFedItsOwnTokensUpToItsContext() {
+        val codec = object : TextCodec {
+            override fun encode(text: String) = text.map { it.code }
+            override fun decode(tokens: List<Int>) = tokens.joinToString(" ")
+        }
+        val runner = ModelRunner { method, inputs ->
+            if (method == "encoder") return@ModelRunner listOf(FloatTensor(FloatArray(inputs[0].size), inputs[0].size))
+            listOf(scoresFor(inputs[0][0].toInt() + inputs[2][0].toInt() + inputs[1].size))
+        }
+        assertEquals("4 8 13", TranslatorModel(runner, codec).generate("ab", maxTokens = 3))
+        assertEquals(15, TranslatorModel(runner, codec).generate("ab").split(" ").size)
+    }
+
+    @Test
+    fun aLongRecordingIsCutInAPause() {
+        val spoken = files("whisper").open("assets/spoken.txt").reader().readText().split(" ").map { it.toInt() }
+        val windows = mutableListOf<Int>()
+        val runner = ModelRunner { method, inputs ->
+            if (method == "forward") windows += inputs[0].size
+            if (method == "text_decoder") listOf(scoresFor(spoken[inputs[2][0].toInt()])) else inputs
+        }
+        val samples = FloatArray(1500) { if (it in 800 until 820) 0f else 1f }
+        assertEquals("café 🙂 café 🙂", WhisperModel(runner, files("whisper")).transcribe(samples))
+        assertEquals(listOf(810, 690), windows)
+    }
+
+    @Test
+    fun repeatedFramesCountOnce() {
+        val runner = ModelRunner { _, _ -> listOf(scoresFor(1, 2, 2, 0, 2, 1, 3, 3)) }
+        assertEquals("aa b", FramesModel(runner, files("frames")).transcribe(FloatArray(3)))
     }
 }

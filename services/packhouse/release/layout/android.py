@@ -90,7 +90,8 @@ def _kotlin(app: str, models: Sequence[CallableModel], runtimes: Sequence[_Runti
     sources |= {f"main/{each.runner}": _KOTLIN.render("Runner.kt", runtime=each) for each in runtimes}
     for model in models:
         runtime = _RUNTIMES.get(model.entry.package.format)
-        sources[f"main/{model.name}"] = _KOTLIN.render("Model.kt", model=model, runtime=runtime)
+        template = "LanguageModel.kt" if model.is_language_model else "Model.kt"
+        sources[f"main/{model.name}"] = _KOTLIN.render(template, model=model, runtime=runtime)
         if model.has_test:
             folder = f"{models_folder(app)}/{model.entry.folder}"
             sources[f"test/{model.name}Test"] = _KOTLIN.render("Test.kt", model=model, folder=folder)

@@ -1,15 +1,17 @@
 """What an app can call of a model, in terms that Swift and Kotlin share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packhouse.release.layout.entries import Entry, words_of
-from packhouse.release.layout.tokenizer import TokenizerSetup, read_setup
+from packhouse.release.layout.tokenizer import TokenizerSetup, read_setup, token_texts
 from packhouse_shared.interface import Dimension, Feature, Method, Port, Range, format_shape
 from packhouse_shared.task_file import TASK_FILE, TOKENIZER_FILE, TaskFile, parse_task_file
 
 # Gives the bytes of a file that travels with a package, by its path from the package's folder.
 Reader = Callable[[Entry, str], bytes]
+
+_TASK, _TOKENIZER = f"assets/{TASK_FILE}", f"assets/{TOKENIZER_FILE}"
 
 # The words of both languages, and the members of the generated classes.
 _RESERVED = frozenset(
@@ -31,6 +33,7 @@ class TaskCall:
     summary: str
 
 
+_LANGUAGE_RUNNERS = ("executorch", "coreml")
 _CLASSIFY = TaskCall("classify", "Classification", "Every label, the likeliest first.")
 _CALLS = {
     "image-classification": _CLASSIFY,
@@ -79,8 +82,24 @@ class CallableModel:
     methods: list[TypedMethod]
     # Why a method has no function.
     notes: list[str]
-    task: TaskFile | None
-    tokenizer: TokenizerSetup | None
+    # Of a task that takes one call.
+    task: TaskFile | None = None
+    tokenizer: TokenizerSetup | None = None
+    # Of a task that writes text, with the texts of the tokens that end one.
+    writer: TaskFile | None = None
+    stop_texts: Sequence[str] = ()
+
+    @property
+    def is_language_model(self) -> bool:
+        """Then the platform's own runner calls it, and its class has no tensors."""
+        return bool(self.writer and self.writer.task == "text-generation")
+
+    @property
+    def supplied(self) -> str | None:
+        """The type of the tokenizer that the app must bring."""
+        if self.writer:
+            return "TextCodec" if self.writer.text else None
+        return "TextTokenizer" if self.tokenizer and not self.tokenizer.kind else None
 
     @property
     def constant(self) -> str:
@@ -101,7 +120,7 @@ class CallableModel:
 
     @property
     def has_test(self) -> bool:
-        return bool(self.task and self.task.examples and (not self.tokenizer or self.tokenizer.kind))
+        return bool(self.task and self.task.examples and not self.supplied)
 
     @property
     def lengths(self) -> Dimension:
@@ -117,8 +136,17 @@ class CallableModel:
             "Pictures": self.task and self.task.image,
             "Texts": self.tokenizer,
             "Tokenizers": self.tokenizer and self.tokenizer.kind,
+            "Writing": self.writer and not self.is_language_model,
         }
         return {stem for stem, needed in wanted.items() if needed}
+
+    def method(self, name: str) -> TypedMethod:
+        names = [each.name for each in self.entry.package.methods]
+        return self.methods[names.index(name)]
+
+    @staticmethod
+    def decoder_argument(value: Value) -> str:
+        return {"input_ids": "token", "encoder_output": "encoded", "cache_position": "position"}[value.port]
 
     def part(self, value: Value) -> str:
         """Which member of a prepared input goes to this tensor."""
@@ -143,11 +171,19 @@ def callable_model(entry: Entry, elements: Mapping[str, str], read: Reader) -> C
             continue
         inputs, outputs = (_values(ports, elements) for ports in (method.inputs, method.outputs))
         methods.append(TypedMethod(name, method.function or method.name, inputs, outputs))
-    path = f"assets/{TASK_FILE}"
-    task = parse_task_file(read(entry, path), path) if path in package.shipped_files() and not notes else None
-    task = task if task and task.task in _CALLS else None
-    tokenizer = read_setup(read(entry, f"assets/{TOKENIZER_FILE}")) if task and task.text else None
-    return CallableModel(entry, methods, notes, task, tokenizer)
+    plain = CallableModel(entry, methods, notes)
+    if notes or _TASK not in package.shipped_files():
+        return plain
+    task = parse_task_file(read(entry, _TASK), _TASK)
+    if task.task in _CALLS:
+        return replace(plain, task=task, tokenizer=read_setup(read(entry, _TOKENIZER)) if task.text else None)
+    if task.task != "text-generation":
+        return replace(plain, writer=task)
+    if not task.generation or package.format not in _LANGUAGE_RUNNERS:
+        return plain
+    return replace(
+        plain, writer=task, stop_texts=token_texts(read(entry, _TOKENIZER), task.generation.stop_tokens)
+    )
 
 
 def _values(ports: Sequence[Port], elements: Mapping[str, str]) -> list[Value]:

@@ -42,7 +42,8 @@ def _sources(models: Sequence[CallableModel]) -> dict[str, str]:
     sources["BundledModel"] = _SWIFT.render("BundledModel.swift", entries=[model.entry for model in models])
     if any(model.entry.package.format == "coreml" for model in models):
         sources["BundledModel+CoreML"] = _SWIFT.source("CoreML.swift")
-    return sources | {model.name: _SWIFT.render("Model.swift", model=model) for model in models}
+    own = (model for model in models if not model.is_language_model)
+    return sources | {model.name: _SWIFT.render("Model.swift", model=model) for model in own}
 
 
 def _tests(models: Sequence[CallableModel]) -> dict[str, str]:
@@ -62,7 +63,12 @@ def files(app: str, min_os: str | None, entries: Sequence[Entry], read: Reader) 
         f"Tests/{module}Tests/{name}.swift": f"@testable import {module}\n{text}"
         for name, text in tests.items()
     }
-    if programs := [model for model in models if model.entry.package.format == "executorch"]:
+    # These import what the app links, so they lie beside the package.
+    for model in models:
+        if model.is_language_model:
+            sources[f"{model.name}.swift"] = _SWIFT.render("LanguageModel.swift", module=module, model=model)
+    others = (model for model in models if not model.is_language_model)
+    if programs := [model for model in others if model.entry.package.format == "executorch"]:
         sources["ExecuTorchModels.swift"] = _SWIFT.render(
             "ExecuTorch.swift", module=module, models=programs, elements=_ELEMENTS.values()
         )

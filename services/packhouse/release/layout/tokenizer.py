@@ -1,6 +1,7 @@
 """Reads from a `tokenizer.json` how generated code must set up its tokenizer."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -47,6 +48,11 @@ def read_setup(content: bytes) -> TokenizerSetup:
         }
         return TokenizerSetup(before, after, "BytePairs", options)
     return TokenizerSetup(before, after)
+
+
+def token_texts(content: bytes, tokens: Collection[int]) -> list[str]:
+    """Of those that are special tokens."""
+    return [each["content"] for each in json.loads(content)["added_tokens"] if each["id"] in tokens]
 
 
 def _steps(file: dict[str, Any], key: str) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ import kotlin.math.cos
 import kotlin.math.sin
 
 /** Upright, as rows of red, green and blue bytes. */
-class Picture(val width: Int, val height: Int, val rgb: ByteArray) {
+class ModelPicture(val width: Int, val height: Int, val rgb: ByteArray) {
     init {
         require(width > 0 && height > 0 && rgb.size.toLong() == 3L * width * height) {
             "${rgb.size} bytes are no picture of $width by $height pixels"
@@ -78,7 +78,7 @@ internal class ImageSettings(
     val stretchTo: Pair<Int, Int>? = null,
     val roundsCropToEven: Boolean = false,
 ) {
-    fun pixels(picture: Picture): FloatTensor {
+    fun pixels(picture: ModelPicture): FloatTensor {
         fun scaled(side: Int) = shortestSide?.let { (it.toLong() * side / minOf(picture.width, picture.height)).toInt() }
         val columns = taps(picture.width, scaled(picture.width) ?: stretchTo?.first ?: picture.width, width)
         val rows = taps(picture.height, scaled(picture.height) ?: stretchTo?.second ?: picture.height, height)

@@ -5,7 +5,7 @@ import UIKit
 #endif
 
 /// Upright, as rows of red, green and blue bytes.
-public struct Picture: Sendable {
+public struct ModelPicture: Sendable {
     public let width: Int
     public let height: Int
     public let rgb: [UInt8]
@@ -42,7 +42,7 @@ public struct Picture: Sendable {
 }
 
 #if canImport(UIKit)
-extension Picture {
+extension ModelPicture {
     /// A camera stores its photos on their side, and only drawing turns them.
     public init(_ image: UIImage) throws {
         let format = UIGraphicsImageRendererFormat()
@@ -122,7 +122,7 @@ struct ImageSettings {
     var stretchTo: (Int, Int)? = nil
     let roundsCropToEven: Bool
 
-    func pixels(_ picture: Picture) -> ModelTensor<Float> {
+    func pixels(_ picture: ModelPicture) -> ModelTensor<Float> {
         var size = stretchTo ?? (picture.width, picture.height)
         if let side = shortestSide {
             let shortest = min(picture.width, picture.height)
