@@ -50,18 +50,20 @@ def config(project, name="m", **orders):
 
 
 def test_a_check_rides_out_a_restart_and_always_runs_a_python_source(team, service, project):
-    hold = Hold(project.folder / "hold")
+    hold = Hold(project.folder.parent / "hold")
     file = project.release(config(project, lite=hold.order))
+    # The stand-in's source hash takes in the names of the files beside the config.
+    check = ("release", "check", file, "--lock", project.folder.parent / "packhouse.lock")
     with ThreadPoolExecutor() as pool:
-        first = pool.submit(team.run, "release", "check", file, "--json")
+        first = pool.submit(team.run, *check, "--json")
         hold.wait()
         service.api.stop()
         hold.release()
         service.api.start()
         assert json.loads(first.result().stdout)["passed"]
-    lock = snapshot(project.folder)["packhouse.lock"]
-    assert "1 of 1 models to build" in team.run("release", "check", file).stderr
-    assert snapshot(project.folder)["packhouse.lock"] == lock
+    lock = check[-1].read_text()
+    assert "1 of 1 models to build" in team.run(*check).stderr
+    assert check[-1].read_text() == lock
 
 
 def test_a_source_that_cannot_change_is_built_once(team, project):
