@@ -43,6 +43,7 @@ def test_t5_writes_the_models_text_from_a_cache(build):
     task = {"name": "text2text-generation", "context": 24, "prompt": "say: "}
     built = build(source={"huggingface": "model"}, task=task, samples="texts.txt").passed()
 
+    assert "keep-portable" not in [repair.name for repair in built.package("executorch").repairs]
     written = model.generate(**tokenizer("say: good day", return_tensors="pt"), max_new_tokens=23)[0]
     true = tokenizer.decode(written, skip_special_tokens=True)
     assert len(set(true)) > 1

@@ -26,7 +26,9 @@ def test_the_runner_writes_the_models_text_and_no_format_runs_past_the_cache(bui
             step(input_ids=tokens, cache_position=torch.tensor([63, 64]))
 
 
-def test_a_model_with_attention_of_its_own_keeps_it(build):
-    model, tokenizer = save_causal(build.folder / "model", "gptj", rotary_dim=8, num_hidden_layers=1)
+@pytest.mark.parametrize(("kind", "settings"), [("llama", {}), ("gptj", {"rotary_dim": 8})])
+def test_one_token_at_a_time_with_shared_attention_or_a_models_own(build, kind, settings):
+    model, tokenizer = save_causal(build.folder / "model", kind, num_hidden_layers=1, **settings)
     built = build(source={"huggingface": "model", "kv_cache": 64}, targets=["executorch"]).passed()
+    assert "keep-portable" not in [repair.name for repair in built.package("executorch").repairs]
     assert written_by_runner(built.path("executorch"), PROMPT, 20) == greedy(model, tokenizer, PROMPT, 20)

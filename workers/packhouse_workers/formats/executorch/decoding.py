@@ -9,7 +9,7 @@ from torch.fx import Node
 from packhouse_workers.formats.executorch.lowering import allow_flexible
 from packhouse_workers.ir.editing import add_call
 from packhouse_workers.ir.graph import Graph
-from packhouse_workers.ir.nodes import arguments, is_static, value
+from packhouse_workers.ir.nodes import arguments, is_static, same_size, value
 
 aten = torch.ops.aten
 _RESHAPES = (aten.reshape.default, aten.unsqueeze.default, aten.squeeze.dim, aten.squeeze.dims)
@@ -19,7 +19,9 @@ def suit_xnnpack(graph: Graph) -> None:
     for node in graph.operations():
         if node._erased or not isinstance(value(node), Tensor) or value(node).dtype != torch.float32:
             continue
-        if node.target in _RESHAPES:
+        if _changes_nothing(node) and node not in graph.outputs:
+            graph.substitute(node, node.all_input_nodes[0])
+        elif node.target in _RESHAPES or _moves_only_ones(node):
             _name_sizes(graph, node)
         elif node.target is aten.mean.dim:
             _mean_as_product(graph, node)
@@ -30,9 +32,34 @@ def suit_xnnpack(graph: Graph) -> None:
     # Each layer reshapes the same rotations.
     known: dict[Any, Node] = {}
     for node in graph.fx.find_nodes(op="call_function", target=aten.reshape.default):
-        if (first := known.setdefault((node.args[0], str(node.args[1])), node)) is not node:
+        if (
+            node not in graph.outputs
+            and (first := known.setdefault((node.args[0], str(node.args[1])), node)) is not node
+        ):
             graph.substitute(node, first)
     graph.sweep()
+
+
+def _changes_nothing(node: Node) -> bool:
+    if node.target in (aten.expand.default, aten.cat.default, aten.slice.Tensor):
+        before, after = value(node.all_input_nodes[0]).shape, value(node).shape
+        return len(before) == len(after) and all(map(same_size, before, after))
+    is_float = node.target is aten.mul.Tensor and getattr(value(node.args[0]), "dtype", None) == torch.float32
+    return is_float and isinstance(node.args[1], float) and node.args[1] == 1
+
+
+def _moves_only_ones(node: Node) -> bool:
+    """XNNPACK drops such a transposition, and then gives its result the wrong shape."""
+    order = list(range(value(node).dim()))
+    if node.target is aten.transpose.int:
+        _, first, second = arguments(node)
+        order[first], order[second] = order[second], order[first]
+    elif node.target is aten.permute.default:
+        order = [order[axis] for axis in arguments(node)[1]]
+    else:
+        return False
+    moved = [axis for axis in order if not same_size(value(node.args[0]).shape[axis], 1)]
+    return moved == sorted(moved)
 
 
 def _name_sizes(graph: Graph, node: Node) -> None:

@@ -28,7 +28,8 @@ def lower(
     decoders = list(filter(attention.has_cache, graphs.values()))
     for graph in decoders:
         attention.use_kernels(graph)
-        if backend == "xnnpack":
+    if decoders and backend == "xnnpack":
+        for graph in graphs.values():
             suit_xnnpack(graph)
     constants[INTERFACE_KEY] = interface.model_dump_json()
     edge = to_edge(graphs, constants, xnnpack=backend == "xnnpack")
