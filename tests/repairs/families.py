@@ -174,6 +174,7 @@ def pt2e():
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
     model, example = _layers()
+    model = Function(lambda first, second, x: (y := first(x)) + second(y), model[0], model[2])
     quantizer = xnnpack.XNNPACKQuantizer().set_global(xnnpack.get_symmetric_quantization_config())
     observed = prepare_pt2e(torch.export.export(model, example).module(), quantizer)
     for _ in range(8):

@@ -2,11 +2,12 @@
 
 import itertools
 import math
+import zipfile
 
 import pytest
 import torch
 
-from packhouse_shared.errors import RefusedError
+from packhouse_shared.errors import InputError, RefusedError
 from packhouse_workers.capture import vision
 from packhouse_workers.formats import load_runtime
 from packhouse_workers.stages.contents import read_contents
@@ -71,6 +72,23 @@ def test_a_quantized_model_keeps_its_integers(capture, name, bits):
         assert built.passed and not built.converted.warnings
         assert read_contents(built.path).weight_bytes < WEIGHTS * (bits + 2) / 8
     assert not any("quantized" in each or "mm" in each for each in built.converted.operators)
+
+
+@pytest.mark.slow
+def test_a_saved_graph_keeps_its_integers_or_names_the_operator_that_it_lacks(tmp_path):
+    torch.export.save(torch.export.export(*families.pt2e()), tmp_path / "model.pt2")
+    built = Captured(tmp_path, {"file": "model.pt2"}).build("executorch")
+    assert built.passed and built.size < WEIGHTS * 1.5
+
+    (tmp_path / "other").mkdir()
+    with (
+        zipfile.ZipFile(tmp_path / "model.pt2") as old,
+        zipfile.ZipFile(tmp_path / "other/m.pt2", "w") as new,
+    ):
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"ops.aten.linear", b"ops.theirs.linear"))
+    with pytest.raises(InputError, match="custom operator theirs::linear"):
+        Captured(tmp_path / "other", {"file": "m.pt2"})
 
 
 @pytest.mark.slow

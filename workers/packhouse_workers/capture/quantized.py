@@ -29,6 +29,7 @@ class QuantizedOperators(TorchFunctionMode):
         super().__init__()
         # What `choose_qparams` gave, and for each quantized tensor the floats that it came from.
         self._chosen, self._floats = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+        self._rounded = WeakIdKeyDictionary()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.compiler.is_dynamo_compiling():
@@ -44,7 +45,10 @@ class QuantizedOperators(TorchFunctionMode):
             if any(isinstance(each, Tensor) and each in self._chosen for each in options):
                 return x
             if name == "dequantize_per_tensor.default" and [*args[1:]] == options:
-                return torch.fake_quantize_per_tensor_affine(x, *options[:4])
+                # Once for all its users, as XNNPACK fuses only a single quantize into a layer.
+                if args[0] not in self._rounded:
+                    self._rounded[args[0]] = torch.fake_quantize_per_tensor_affine(x, *options[:4])
+                return self._rounded[args[0]]
         result = func(*args, **kwargs)
         if name.startswith("quantize"):
             self._floats[result] = args

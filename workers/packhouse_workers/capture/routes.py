@@ -89,6 +89,13 @@ def capture_program(
 def _placed(program: ExportedProgram, places: Places) -> ExportedProgram:
     for module in program.graph_module.modules():
         places.keep_model_frames(module.graph)
+    if foreign_nodes(program.graph_module):
+        # A check of its type may be all that keeps one.
+        for node in program.graph.find_nodes(
+            op="call_function", target=torch.ops.aten._assert_tensor_metadata.default
+        ):
+            program.graph.erase_node(node)
+        program.graph.eliminate_dead_code()
     if nodes := foreign_nodes(program.graph_module):
         causes = {
             node_cause(node, f"no runtime has the custom operator {node.target}", _PLAIN): 0 for node in nodes

@@ -35,7 +35,7 @@ def own_weights(
         if found := stored and _held(weight, stored, target, storage):
             yield weight, *found
         elif is_worth_compressing(weight.tensor):
-            expanded.append(weight.name)
+            expanded.append(weight.name.partition(".parametrizations")[0])
     if expanded:
         warnings.append(
             f"{len(expanded)} quantized weights, such as {expanded[0]}, aren't kept as their own integers: "

@@ -9,15 +9,30 @@ from torch import Tensor
 from packhouse_shared.errors import InputError
 
 
-def set_to_evaluate(model: torch.nn.Module) -> None:
+def as_shipped(model: torch.nn.Module) -> torch.nn.Module:
+    is_observed = any(name.startswith("activation_post_process") for name, _ in model.named_children())
+    if is_observed and isinstance(model, torch.fx.GraphModule) and "eval" in vars(model):
+        from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
+
+        model = convert_pt2e(model)
     try:
         model.eval()
-    except NotImplementedError:  # An exported graph has the mode that it was exported in.
-        for module in model.modules():
-            module.training = False
+    except NotImplementedError:  # An exported graph has its mode in its operators.
+        _evaluate_each(model)
     for name, module in model.named_modules():
         if hasattr(module, "fake_quant_enabled") and hasattr(module, "activation_post_process"):
             _stop_observing(name, module)
+    return model
+
+
+def _evaluate_each(module: torch.nn.Module) -> None:
+    from torchao.quantization.pt2e import move_exported_model_to_eval
+
+    if isinstance(module, torch.fx.GraphModule):
+        move_exported_model_to_eval(module)
+    module.training = False
+    for child in module.children():
+        _evaluate_each(child)
 
 
 def _stop_observing(name: str, module: Any) -> None:

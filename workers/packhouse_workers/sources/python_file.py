@@ -17,7 +17,7 @@ from packhouse_shared.config.left_behind import LeftBehind
 from packhouse_shared.documents import suggestion
 from packhouse_shared.errors import InputError
 from packhouse_workers.sources.arguments import method_from_examples, parameters_of
-from packhouse_workers.sources.evaluation import set_to_evaluate
+from packhouse_workers.sources.evaluation import as_shipped
 from packhouse_workers.sources.model import SourceMethod, SourceModel
 
 
@@ -31,7 +31,7 @@ def load_python(config: BuildConfig, root: Path) -> SourceModel:
             f"source.python: {config.source.python_function}() returned {type(result).__name__}; "
             "it must return a torch.nn.Module, or (module, example_inputs)"
         )
-    set_to_evaluate(module)
+    module = as_shipped(module)
     by_method: Any = examples if _is_by_method(module, examples) else {"forward": examples}
     names = list(config.methods or by_method)
     return SourceModel(module, [_method(module, name, by_method.get(name)) for name in names])

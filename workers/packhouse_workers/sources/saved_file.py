@@ -1,5 +1,8 @@
 """`file:` sources: a torch.export archive or TorchScript. Loading either can run code from the file."""
 
+import importlib
+import re
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +20,14 @@ from packhouse_shared.errors import InputError
 from packhouse_workers.sources.arguments import Parameter, method_from_examples, parameters_of
 from packhouse_workers.sources.model import SourceMethod, SourceModel
 
+# The module that defines each library's operators.
+_LIBRARIES = {
+    "quantized_decomposed": "torch.ao.quantization.fx._decomposed",
+    "torchao": "torchao.quantization",
+    "torchvision": "torchvision",
+    "transformers": "transformers.integrations.moe",
+}
+
 
 def load_saved_file(config: BuildConfig, path: Path) -> SourceModel:
     kind = model_file_kind(path)
@@ -32,7 +43,7 @@ def load_saved_file(config: BuildConfig, path: Path) -> SourceModel:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except MemoryError:
+    except (MemoryError, InputError):
         raise
     except Exception as error:
         reason = str(error).strip().split("\n")[0]
@@ -68,6 +79,7 @@ def _with_traced_shapes(method: SourceMethod, function: Any) -> SourceMethod:
 
 def _load_export(path: Path) -> SourceModel:
     with _reading(path), path.open("rb") as file:
+        _define_operators(path)
         program = torch.export.load(file)
         module = program.module(check_guards=False)
     args, kwargs = program.example_inputs or _blank_inputs(program)
@@ -75,6 +87,21 @@ def _load_export(path: Path) -> SourceModel:
     names = (signature and signature.forward_arg_names) or [f"input_{index}" for index in range(len(args))]
     method = method_from_examples("forward", module, [Parameter(name) for name in names], args, kwargs)
     return SourceModel(module, [method])
+
+
+def _define_operators(path: Path) -> None:
+    """torch can't load a graph whose operators it doesn't know, and doesn't say which."""
+    with zipfile.ZipFile(path) as archive:
+        graphs = [archive.read(name) for name in archive.namelist() if re.search(r"/models/\w+\.json$", name)]
+    used = {each for graph in graphs for each in re.findall(r'"torch\.ops\.(\w+)\.(\w+)', graph.decode())}
+    for namespace, name in sorted(used):
+        if namespace in _LIBRARIES:
+            importlib.import_module(_LIBRARIES[namespace])
+        if not hasattr(getattr(torch.ops, namespace), name):
+            raise InputError(
+                f"source.file: {path.name} lacks the code of its custom operator {namespace}::{name}; "
+                "use a `python` source that defines the operator and loads the file"
+            )
 
 
 def _blank_inputs(program: torch.export.ExportedProgram) -> Any:
