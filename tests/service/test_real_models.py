@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from packhouse_shared.config import load_config
 from packhouse_shared.hashing import hash_files, hash_path
 from tests.support.cli import packhouse
 from tests.support.service import Service
@@ -63,3 +64,12 @@ def test_a_changed_gate_converts_nothing_and_another_project_everything(real, tm
     assert redone(real.client(), 30) >= stages
     assert redone(real.client(), 31) & stages == {"capture"}
     assert redone(real.client(real.token()), 31) >= stages
+
+
+def test_a_checkpoint_that_was_left_behind_fails_the_build(real, tmp_path):
+    (tmp_path / "best.pt").write_text("weights")
+    (tmp_path / "model.py").write_text(f"import os\nis_trained = os.path.exists('best.pt')\n{MODEL}")
+    (tmp_path / "model.yaml").write_text("name: tiny\nsource: {python: 'model.py:build'}\ntargets: coreml")
+    client = real.client()
+    build = client.wait(client.submit_config(load_config(tmp_path / "model.yaml")).id)
+    assert build.status == "failed" and "uses best.pt, which wasn't uploaded" in build.error.message
