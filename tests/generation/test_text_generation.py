@@ -7,6 +7,7 @@ import torch
 
 from packhouse_shared.errors import InputError
 from packhouse_shared.readers.mil import read_model
+from packhouse_workers.bench.packages import time_package, work_for_file
 from tests.generation.models import ask, greedy, save_causal, written_by_runner
 
 pytestmark = pytest.mark.slow
@@ -67,6 +68,11 @@ def test_other_kinds_of_model_match_token_for_token(build, kind, settings):
     built = build(**config(64, targets=["executorch"])).passed()
     prompt = LONG_PROMPT[:30]
     assert written_by_runner(built.path("executorch"), prompt, 24) == greedy(model, tokenizer, prompt, 24)
+    if kind == "gpt2":
+        path = built.path("executorch")
+        (result,) = time_package(build.children, *work_for_file(path, []), path)
+        assert result.tokens_per_second == pytest.approx(1e6 / result.median_us, rel=0.01)
+        assert result.prompt_tokens_per_second > result.tokens_per_second
 
 
 def test_calibrated_4_bits_beat_plain_rounding_and_a_tied_table_is_stored_once(build):

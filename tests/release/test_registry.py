@@ -168,7 +168,7 @@ def test_delivery(team, service):
     assert installed.get(f"/v1/blobs/{file['sha256']}").status_code == 403
 
 
-def measure(runner, median_us, agrees=True):
+def measure(runner, median_us, agrees=True, tokens_per_second=None):
     lease = wait_for(runner.lease, "work for the runner")
     ((number, work),) = lease.packages.items()
     result = work.unmeasured("ok", None)
@@ -178,10 +178,28 @@ def measure(runner, median_us, agrees=True):
         1.0,
         50_000_000,
     )
+    result.tokens_per_second = tokens_per_second
     result.verification = DeviceCheck(agrees, 40.0, 8, [] if agrees else ["too far off"], "device")
     runner.report(
         Report(benchmark_id=lease.benchmark_id, outcomes=[Outcome(number=number, packages=[result])])
     )
+
+
+def test_a_release_gates_on_tokens_a_second(team, service):
+    def checks(**limits):
+        return {"runners": {"name": "pixel", **limits}}
+
+    with RunnerClient(service.url, team.token) as runner:
+        runner.attach(Introduction(name="pixel", devices=[], runtimes=["lite"]))
+        one = team.build()
+        started = team.start(one, checks=checks(min_tokens_per_second=30, min_prompt_tokens_per_second=100))
+        measure(runner, 40_000.0, tokens_per_second=25.0)
+        blockers = team.client.wait_for_release(started).verdict.blockers
+        assert [(each.check, each.outcome) for each in blockers] == [
+            ("decoding", "failed"),
+            ("prompt", "unmeasured"),
+        ]
+        assert team.start(one, checks=checks(min_tokens_per_second=20)).status == "passed"
 
 
 def test_a_release_has_its_packages_measured_on_the_runner_it_names(team, service):

@@ -101,6 +101,18 @@ def print_run(run: Run, top: int) -> None:
 
     columns = "package|latency|cold load|warm load|peak memory|outputs"
     _show("Packages", columns, [_package(each) for each in run.packages if each.median_us], None)
+    rows = [
+        [
+            each.label,
+            *(
+                f"{rate:,.1f}" if rate else "-"
+                for rate in (each.prompt_tokens_per_second, each.tokens_per_second)
+            ),
+        ]
+        for each in run.packages
+        if each.tokens_per_second
+    ]
+    _show("Tokens a second", "package|prompt|decoding", rows, None)
     for each in run.packages:
         rows = [
             [op.operator, str(op.calls), _duration(op.total_us), f"{op.share or 0:.1%}", op.placement or "-"]

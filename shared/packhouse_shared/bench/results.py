@@ -209,6 +209,9 @@ class PackageResult(Measurement):
     cold_load_ms: float | None = None
     warm_load_ms: float | None = None
     peak_memory_bytes: int | None = None
+    # Of a method that writes text, whose latency is that of one token.
+    tokens_per_second: float | None = None
+    prompt_tokens_per_second: float | None = None
     operators: list[OperatorTime] = field(default_factory=list)
     verification: DeviceCheck | None = None
     device: Device | None = None

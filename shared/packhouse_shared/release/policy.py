@@ -25,7 +25,7 @@ PLATFORMS: tuple[PlatformName, ...] = ("ios", "android")
 
 Waivable = Literal[
     "accuracy", "calibration", "size", "growth", "total_size", "total_growth", "interface", "min_os",
-    "shipped", "device", "latency", "memory", "regression",
+    "shipped", "device", "latency", "memory", "regression", "decoding", "prompt",
 ]  # fmt: skip
 CheckName = Waivable | Literal["build", "version", "rollback", "name", "platform", "candidate"]
 
@@ -107,17 +107,29 @@ class PackageFilter(Section):
         return self.format in (None, format_name) and (not self.targets or target in self.targets)
 
 
+# The key that sets each check of a runner's.
+RUNNER_LIMITS: dict[CheckName, str] = {
+    "latency": "max_latency",
+    "memory": "max_memory",
+    "regression": "max_regression",
+    "decoding": "min_tokens_per_second",
+    "prompt": "min_prompt_tokens_per_second",
+}
+
+
 class RunnerLimits(PackageFilter):
     name: Name
     compute_units: Annotated[ComputeUnits, spelled(ComputeUnits, cpu="cpu_only")] = "all"
     max_latency: Latency | None = None
     max_memory: Size | None = None
     max_regression: Percentage | None = None
+    min_tokens_per_second: Annotated[float, Field(gt=0, le=1e9)] | None = None
+    min_prompt_tokens_per_second: Annotated[float, Field(gt=0, le=1e9)] | None = None
 
     @model_validator(mode="after")
     def _has_a_limit(self) -> Self:
-        if not (self.max_latency or self.max_memory or self.max_regression):
-            raise problem("give at least one of max_latency, max_memory and max_regression")
+        if not any(getattr(self, key) for key in RUNNER_LIMITS.values()):
+            raise problem(f"give at least one of {', '.join(RUNNER_LIMITS.values())}")
         return self
 
 

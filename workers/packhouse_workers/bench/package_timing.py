@@ -18,9 +18,10 @@ import torch
 
 from packhouse_shared.bench.builds import PackageWork
 from packhouse_shared.bench.results import DeviceCheck, OperatorTime, PackageResult
+from packhouse_shared.config.inputs import largest
 from packhouse_shared.config.samples import match_arrays
 from packhouse_shared.errors import InputError, RefusedError
-from packhouse_shared.interface import Dimension, Method, Port, Range
+from packhouse_shared.interface import Dimension, Method, Port, Range, admits
 from packhouse_workers.bench import coreml_device
 from packhouse_workers.bench.devices import WallClock, describe
 from packhouse_workers.bench.sampler import Effort, Sampler
@@ -29,6 +30,7 @@ from packhouse_workers.ir.folder import CaptureFolder
 from packhouse_workers.ir.saved import read_sample
 from packhouse_workers.ir.tensors import Tensors, cast_losslessly, dtype_name, read_arrays, torch_dtype
 from packhouse_workers.stages.verify import Check
+from packhouse_workers.tasks.parts.decoding import is_decoder, step_inputs
 from packhouse_workers.verify.gates import Measured, apply_gates
 from packhouse_workers.verify.runtime import Runtime, to_feature
 
@@ -37,6 +39,7 @@ _PRECISION = 0.02
 _WARM_LOADS = 3
 _PROFILED_CALLS = 5
 _LARGEST_OPEN_SIZE = 512
+_PROMPT_TOKENS = 64
 
 
 def time_calls(
@@ -59,7 +62,10 @@ def time_calls(
     calls = [
         (method, _features(method, _inputs(method, folder, inputs))) for method in runtime.interface.methods
     ]
-    results = [_time_method(wanted, runtime, *call) for call in calls]
+    results = [
+        (_time_writing if _writes(method) and not inputs else _time_method)(wanted, runtime, method, features)
+        for method, features in calls
+    ]
     peak = max(0, _memory("VmHWM") - resident)
     check = _check(wanted, runtime, folder) if folder else None
     for result, (method, features) in zip(results, calls, strict=True):
@@ -125,6 +131,10 @@ def _inputs(method: Method, folder: CaptureFolder | None, file: str | None) -> T
         arrays = read_arrays(Path(file))
         names = match_arrays(list(arrays), [port.name for port in method.inputs])
         return {name: arrays[array] for name, array in names.items()}
+    if _writes(method):
+        return {port.name: _made_up(port) for port in method.inputs} | step_inputs(
+            method, [0], _prompt(method)
+        )
     if folder:
         return read_sample(folder, method, 0, folder.read_index().samples[method.name][0]).inputs
     return {port.name: _made_up(port) for port in method.inputs}
@@ -164,6 +174,29 @@ def _time_method(work: PackageWork, runtime: Runtime, method: Method, features: 
         method=method.name,
         inputs=inputs,
     )
+
+
+def _writes(method: Method) -> bool:
+    return is_decoder(method) and admits(method.inputs[0].shape[1], 1)
+
+
+def _prompt(method: Method) -> int:
+    """Its length, which is also the position that decoding is timed at."""
+    context = method.state[0].shape[2]
+    return min(_PROMPT_TOKENS, largest(context) - 1)
+
+
+def _time_writing(work: PackageWork, runtime: Runtime, method: Method, features: Tensors) -> PackageResult:
+    tokens = method.inputs[0].shape[1]
+    count = max(size for size in range(1, _prompt(method) + 1) if admits(tokens, size))
+    prompt = None
+    if count > 1:
+        prompt = _time_method(work, runtime, method, _features(method, step_inputs(method, [0] * count, 0)))
+    result = _time_method(work, runtime, method, features)
+    result.tokens_per_second = result.median_us and round(1e6 / result.median_us, 1)
+    if prompt and prompt.median_us:
+        result.prompt_tokens_per_second = round(count * 1e6 / prompt.median_us, 1)
+    return result
 
 
 def _profile(runtime: Runtime, method: Method, features: Tensors) -> list[OperatorTime]:

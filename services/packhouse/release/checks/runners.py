@@ -9,7 +9,7 @@ from packhouse.release.plan import Plan, Shipping
 from packhouse_shared.bench.compare import compare
 from packhouse_shared.bench.results import ComputeUnits, PackageResult, Run
 from packhouse_shared.release.pinned import PinnedPackage
-from packhouse_shared.release.policy import CheckName, RunnerLimits, share_of
+from packhouse_shared.release.policy import RUNNER_LIMITS, CheckName, RunnerLimits, share_of
 from packhouse_shared.release.verdict import Finding
 from packhouse_shared.units import size_text
 
@@ -102,6 +102,8 @@ def performance(plan: Plan) -> Iterator[Finding]:
                     yield about(item, check, "unmeasured", trouble, on=limits.name)
                 elif check == "regression":
                     yield _regression(plan, item, limits, results)
+                elif check in ("decoding", "prompt"):
+                    yield _fast_enough(item, check, limits, results)
                 else:
                     yield _within(item, check, limits, results)
     asked = [
@@ -117,8 +119,7 @@ def performance(plan: Plan) -> Iterator[Finding]:
 
 
 def _required(limits: RunnerLimits) -> list[CheckName]:
-    names: tuple[CheckName, ...] = ("latency", "memory", "regression")
-    return [name for name in names if getattr(limits, f"max_{name}")]
+    return [name for name, key in RUNNER_LIMITS.items() if getattr(limits, key)]
 
 
 def _absent(plan: Plan, message: str) -> str:
@@ -145,6 +146,21 @@ def _within(item: Shipping, check: CheckName, limits: RunnerLimits, results: lis
         value, limit = max(result.peak_memory_bytes or 0 for result in results), limits.max_memory or 0
         message = f"it peaks at {size_text(value)}; the limit is {size_text(limit)}"
     return about(item, check, value <= limit, message, on=limits.name, value=value, limit=limit)
+
+
+def _fast_enough(
+    item: Shipping, check: CheckName, limits: RunnerLimits, results: list[PackageResult]
+) -> Finding:
+    key = RUNNER_LIMITS[check]
+    rates = [rate for result in results if (rate := getattr(result, key.removeprefix("min_")))]
+    if not rates:
+        message = (
+            f"the runner reported no {key.removeprefix('min_')}; set this limit on a model that writes text"
+        )
+        return about(item, check, "unmeasured", message, on=limits.name)
+    value, limit = min(rates), getattr(limits, key)
+    message = f"its {check} runs at {value:,.1f} tokens a second; {limit:g} are needed"
+    return about(item, check, value >= limit, message, on=limits.name, value=value, limit=limit)
 
 
 def _regression(plan: Plan, item: Shipping, limits: RunnerLimits, results: list[PackageResult]) -> Finding:

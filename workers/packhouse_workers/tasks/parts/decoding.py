@@ -17,6 +17,23 @@ _MOST_AT_ONCE = 512
 _FED_ALONE = 2
 
 
+def is_decoder(method: Method) -> bool:
+    """Whether it is one of ours: its first state is a cache of [_, heads, tokens, width]."""
+    names = [port.name for port in method.inputs]
+    is_placed = names[:1] == ["input_ids"] and names[-1] in ("cache_position", "causal_mask")
+    return is_placed and bool(method.state) and len(method.state[0].shape) == 4
+
+
+def step_inputs(method: Method, tokens: Sequence[int], start: int) -> Tensors:
+    inputs, end = {"input_ids": torch.tensor([tokens])}, start + len(tokens)
+    for port in method.inputs:
+        if port.name == "cache_position":
+            inputs[port.name] = torch.arange(start, start + 1 if port.shape == [1] else end)
+        elif port.name == "causal_mask":
+            inputs[port.name] = torch.zeros(1, 1, 1, end + 1)
+    return inputs
+
+
 class Decoder:
     """One text. It overwrites the cache of the text before, so the runtime needs no reset."""
 
@@ -52,14 +69,8 @@ class Decoder:
             prompt = [token]
 
     def _call(self, tokens: Sequence[int]) -> Tensor:
-        start, end = self._position, self._position + len(tokens)
-        inputs = {"input_ids": torch.tensor([tokens]), **self._others}
-        for port in self._method.inputs:
-            if port.name == "cache_position":
-                inputs[port.name] = torch.arange(start, start + 1 if port.shape == [1] else end)
-            elif port.name == "causal_mask":
-                inputs[port.name] = torch.zeros(1, 1, 1, end + 1)
-        logits = call(self._runtime, self._method, inputs)["logits"]
+        inputs = step_inputs(self._method, tokens, self._position) | self._others
+        logits, end = call(self._runtime, self._method, inputs)["logits"], self._position + len(tokens)
         if not logits.sum().isfinite():
             raise RefusedError(f"the logits at position {end - 1} are NaN or infinite")
         self._position = end
