@@ -106,7 +106,7 @@ class MakersBackend(GraphBackend):
         self.converted.operators = sorted(saved.calls)
         if saved.min_os:
             self.converted.details["min_os"] = saved.min_os
-        if row.operator_list:
+        if row.operator_list and saved.kernels:
             files = reader_of(row).list_files({name: frozenset(each) for name, each in saved.kernels.items()})
             path.with_name(row.operator_list).write_text(files[row.operator_list], encoding="utf-8")
 

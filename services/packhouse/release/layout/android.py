@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from packhouse.release.layout.calls import CallableModel, Reader, callable_model
 from packhouse.release.layout.entries import NOTICE, Entry, Tree, lowest_level, words_of
+from packhouse.release.layout.named_runners import NAMED_RUNTIMES, NamedRuntime, named_runner
 from packhouse.release.layout.rendering import Language
 
 _ASSETS = "packhouse"
@@ -89,7 +90,10 @@ def _kotlin(app: str, models: Sequence[CallableModel], runtimes: Sequence[_Runti
     sources = {f"main/{stem}": _KOTLIN.source(f"{stem}.kt") for stem in shared}
     sources |= {f"main/{each.runner}": _KOTLIN.render("Runner.kt", runtime=each) for each in runtimes}
     for model in models:
-        runtime = _RUNTIMES.get(model.entry.package.format)
+        runtime: _Runtime | NamedRuntime | None = _RUNTIMES.get(model.entry.package.format)
+        if model.entry.package.format in NAMED_RUNTIMES:
+            runtime, named = named_runner(model, _KOTLIN)
+            sources |= named
         template = "LanguageModel.kt" if model.is_language_model else "Model.kt"
         sources[f"main/{model.name}"] = _KOTLIN.render(template, model=model, runtime=runtime)
         if model.has_test:
@@ -102,16 +106,16 @@ def _kotlin(app: str, models: Sequence[CallableModel], runtimes: Sequence[_Runti
 def files(app: str, min_os: str | None, entries: Sequence[Entry], read: Reader) -> Tree:
     namespace = f"packhouse.{''.join(words_of(app, 'app'))}_models"
     folder, min_sdk = namespace.replace(".", "/"), lowest_level("android", min_os, entries)
-    runtimes = [
-        each for name, each in _RUNTIMES.items() if any(entry.package.format == name for entry in entries)
-    ]
+    formats = {entry.package.format for entry in entries}
+    runtimes = [each for name, each in _RUNTIMES.items() if name in formats]
+    named = [each for name, each in NAMED_RUNTIMES.items() if name in formats]
     sources = {
         "build.gradle.kts": _KOTLIN.render(
             "build.gradle.kts",
             namespace=namespace,
             min_sdk=min_sdk,
             compile_sdk=max(min_sdk, _COMPILE_SDK),
-            libraries=[each.library for each in runtimes],
+            libraries=[each.library for each in runtimes] + [each.library for each in named],
         ),
         f"src/main/java/{folder}/BundledModel.java": _KOTLIN.render(
             "BundledModel.java", namespace=namespace, constants=",\n".join(map(_constant, entries))

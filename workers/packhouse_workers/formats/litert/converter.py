@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from packhouse_workers.formats.litert.environment import activate
+from packhouse_workers.formats.litert.spelling import respell
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.nodes import value
 from packhouse_workers.ir.program import to_program
@@ -29,6 +30,7 @@ def to_flatbuffer(graphs: Mapping[str, Graph]) -> bytes:
     """Its signatures have inputs args_0, args_1 and so on, and outputs output_0, output_1 and so on."""
     programs, signatures = [], []
     for name, graph in graphs.items():
+        respell(graph)
         example = tuple(torch.empty(value(node).shape, dtype=value(node).dtype) for node in graph.inputs)
         program = to_program(graph)
         program.example_inputs = (example, {})

@@ -19,7 +19,7 @@ from packhouse_workers.formats.conditions import (
     on_numbers,
 )
 from packhouse_workers.formats.litert.converter import has_lowering
-from packhouse_workers.ir.nodes import overloads
+from packhouse_workers.ir.nodes import overloads, same_size
 from packhouse_workers.repairs.boundary import Boundary
 from packhouse_workers.repairs.legalize import Dialect
 
@@ -31,22 +31,29 @@ _DECOMPOSED = {
     aten.max_pool2d.default, aten.upsample_nearest2d.vec, aten.upsample_bilinear2d.vec,
     aten.convolution.default, aten.reflection_pad2d.default,
 }  # fmt: skip
+# It lowers these wrongly, or to operators that the runtime lacks.
 _REFUSED = overloads(
-    aten.sort,
-    aten.scatter_reduce,
-    aten.index_put,
-    aten._embedding_bag,
-    aten.avg_pool3d,
-    aten.max_pool2d_with_indices,
-    aten.max_pool3d_with_indices,
-    aten.copy,
+    aten.sort, aten.scatter_reduce, aten.scatter.value, aten.masked_select, aten.index_put, aten.copy,
+    aten._embedding_bag, aten.avg_pool3d, aten.max_pool2d_with_indices, aten.max_pool3d_with_indices,
     aten.empty,
-)
+)  # fmt: skip
+
+
+def _spans_the_other_axes(x: torch.Tensor, axis: int, index: torch.Tensor, source: torch.Tensor) -> bool:
+    others = (
+        same_size(x.shape[each], index.shape[each]) for each in range(x.dim()) if each != axis % x.dim()
+    )
+    return 0 < x.dim() < 5 and all(others) and fills_the_index(x, axis, index, source)
+
+
 _CONDITIONS: dict[Any, Any] = {
     **dict.fromkeys(COMPARING, on_numbers),
     **dict.fromkeys(ROUNDING, on_floats),
     **dict.fromkeys(ARITHMETIC, is_plain_arithmetic),
-    **dict.fromkeys((aten.scatter.src, aten.scatter_add.default), fills_the_index),
+    aten.scatter.src: fills_the_index,
+    aten.scatter_add.default: _spans_the_other_axes,
+    aten.index.Tensor: lambda x, indices: all(each is None or each.dtype != torch.bool for each in indices),
+    aten.topk.default: on_numbers,
     aten.avg_pool2d.default: is_plain_average,
     aten.max_pool2d.default: lambda x, size, stride, padding, dilation, ceil: (
         x.dim() == 4 and not ceil and max(dilation) == 1
