@@ -36,15 +36,23 @@ def names() -> list[str]:
 def _shrunk(settings: dict[str, Any]) -> dict[str, Any]:
     small = {}
     depth = next((settings[key] for key in _SMALL[1].split() if type(settings.get(key)) is int), None)
+    # One layer of each kind.
+    kinds = list(dict.fromkeys(settings.get("layer_types") or [None]))
     for key, value in settings.items():
+        if key.lstrip("_") in ("out_features", "out_indices", "stage_names"):
+            continue
         if isinstance(value, dict) and key.endswith(("config", "coder")):
             value = _shrunk(value)
+        elif key == "layer_types" and value:
+            value = kinds
+        elif key == "num_hidden_layers" and type(value) is int:
+            value = len(kinds)
         elif key in _SIZES and type(value) is int:
             value = min(value, _SIZES[key])
         elif key == "depths" and isinstance(value, list | tuple):
             value = [1] * len(value)
         elif key.endswith("types") and isinstance(value, list | tuple) and len(value) == depth:
-            value = value[:1]
+            value = value[: len(kinds)]
         small[key] = value
     return small
 

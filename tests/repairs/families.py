@@ -32,7 +32,9 @@ class Function(nn.Module):
 
 
 def custom_operators():
-    return Function(lambda x: soft_limit(x) + torch.ops.families.doubled(x, 3.0)), (torch.randn(2, 6),)
+    return Function(
+        lambda x: F.linear(input=soft_limit(x), weight=torch.eye(6)) + torch.ops.families.doubled(x, 3.0)
+    ), (torch.randn(2, 6),)
 
 
 def opaque_operator():

@@ -35,10 +35,10 @@ class QuantizedOperators(TorchFunctionMode):
         if torch.compiler.is_dynamo_compiling():
             return func(*args, **(kwargs or {}))
         kwargs = kwargs or {}
-        if func in _LAYERS and _is_packed(args[1]):
+        if func in _LAYERS and len(args) > 1 and _is_packed(args[1]):
             return func(args[0], args[1].dequantize().to(args[1].dtype), *args[2:], **kwargs)
         namespace, _, name = str(func).partition(".") if hasattr(func, "_op") else ("", "", "")
-        if namespace not in ("quantized_decomposed", "torchao"):
+        if namespace not in ("quantized_decomposed", "torchao") or not args:
             return func(*args, **kwargs)
         if name.startswith("dequantize") and args[0] in self._floats:
             x, *options = self._floats[args[0]]

@@ -97,7 +97,8 @@ def _runs(model: Any, inputs: list[InputSpec]) -> bool:
 
 def takes_text_and_pictures(model: Any) -> bool:
     accepted = {parameter.name for parameter in parameters_of(model.forward)}
-    return hasattr(model.config, "vision_config") and {"input_ids", "pixel_values"} <= accepted
+    sees = hasattr(model.config, "vision_config") or hasattr(model.config, "image_size")
+    return sees and {"input_ids", "pixel_values"} <= accepted
 
 
 @torch.no_grad()
