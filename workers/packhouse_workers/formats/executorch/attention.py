@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.passes.shape_prop import _extract_tensor_metadata
 
-from packhouse_workers.formats.executorch import kernels
+import packhouse_workers.formats.executorch.kernels  # noqa: F401
 from packhouse_workers.formats.executorch.lowering import keep_portable
 from packhouse_workers.ir.attention import attend, attention_mask, define, write_cache
 from packhouse_workers.ir.editing import add_call
@@ -146,10 +146,8 @@ class WithKernels(ToOutVarPass):  # type: ignore[misc]
             if node.op == "placeholder" and node.name in self._initialized:
                 node.meta["et_init_buffer"] = True
             elif target is _update_cache:
-                kernels.register()
                 _write_in_place(node, number(node.args[2], node))
             elif target is _custom_sdpa:
-                kernels.register()
                 query, keys, values, start, mask, beyond, scale = node.args
                 offset = number(start, node) if start else beyond
                 node.target = torch.ops.llama.custom_sdpa.default

@@ -1,9 +1,10 @@
-"""ExecuTorch's kernels for attention and its cache, which are a library of their own."""
+"""Importing this registers ExecuTorch's kernels for attention and its cache, a library of their own."""
 
-from importlib import import_module
+from importlib import resources
+from pathlib import Path
 
-PREFIX = "llama::"
+import executorch.runtime  # noqa: F401  The library registers with it.
+import torch
 
-
-def register() -> None:
-    import_module("executorch.extension.llm.custom_ops.custom_ops")
+_FOLDER = Path(str(resources.files("executorch.extension.llm.custom_ops")))
+torch.ops.load_library(str(next(_FOLDER.glob("*custom_ops_aot_lib.*"))))

@@ -7,13 +7,13 @@ import torch
 from executorch import runtime as executorch
 from pydantic import ValidationError
 
+import packhouse_workers.formats.executorch.kernels  # noqa: F401
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import INTERFACE_KEY, Feature, Interface, Method
 from packhouse_shared.manifest import Level
 from packhouse_shared.readers.pte import describe_pte, read_pte
 from packhouse_shared.readers.pte_program import Program
 from packhouse_shared.readers.stored_interface import parse_interface
-from packhouse_workers.formats.executorch import kernels
 from packhouse_workers.formats.executorch.embedded import BACKEND, Embedded
 from packhouse_workers.ir.tensors import Tensors
 from packhouse_workers.verify.runtime import Runtime, same_ports
@@ -25,8 +25,6 @@ class Host:
     def __init__(self, path: Path, program: Program, interface: Interface) -> None:
         self._path = path
         self.interface = interface
-        if any(name.startswith(kernels.PREFIX) for name in program.operators):
-            kernels.register()
         runtime = executorch.Runtime.get()
         missing = set(program.backends) - set(runtime.backend_registry.registered_backend_names)
         missing |= set(program.operators) - runtime.operator_registry.operator_names
