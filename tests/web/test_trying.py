@@ -9,6 +9,7 @@ from sqlalchemy import select, update
 
 from packhouse_shared.config import load_config
 from packhouse_shared.records import tables
+from tests.generation.models import greedy, save_causal
 from tests.support.servers import wait_for
 from tests.support.service import Service
 from tests.web.seeding import sign_in, visitor
@@ -84,6 +85,26 @@ def test_a_picture_gets_the_packages_answer_and_another_file_its_fault(
     tab.get_by_label("A picture").set_input_files(tmp_path / "notes.png")
     tab.get_by_role("button", name="Run").click()
     expect(tab.locator("#trial")).to_contain_text(re.compile(r"failed[\s\S]*the picture"))
+
+
+def test_a_typed_text_gets_the_models_own_reply(tab, service, token, tmp_path):
+    model, tokenizer = save_causal(tmp_path / "model", "llama")
+    (tmp_path / "texts.txt").write_text("One line of text.\nAnd another one.\n")
+    (tmp_path / "model.yaml").write_text(
+        "{name: writer, source: {huggingface: model}, task: {name: text-generation, context: 64},"
+        " samples: texts.txt, targets: executorch}"
+    )
+    client = service.client(token)
+    build = client.wait(client.submit_config(load_config(tmp_path / "model.yaml")).id)
+    assert build.status == "succeeded", build.error or build.manifest.failures
+    sign_in(tab, service, token, f"/builds/{build.id}")
+    tab.get_by_label("A text").fill(typed := "Café\n<b>?")
+    tab.get_by_label("As a chat").check()
+    tab.get_by_role("button", name="Run").click()
+    expect(tab.locator("#trial .status")).to_have_text(re.compile("succeeded|failed"))
+    reply = greedy(model, tokenizer, f"[user] {typed}<|end|>[assistant]", 8)
+    assert reply and reply in tab.locator("#trial").inner_text()
+    expect(tab.get_by_label("A text")).to_have_value(typed)
 
 
 def test_a_try_needs_its_scope_and_project_and_ends_when_its_worker_is_lost(service, token, address, folder):
