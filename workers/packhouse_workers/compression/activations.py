@@ -24,6 +24,12 @@ def quantize_activations(calibration: Calibration, layers: Sequence[Node]) -> No
     """Rounds what each layer takes and gives. Other users of its input keep the exact one."""
     graph = calibration.graph
     ends = {layer: _end_of(layer) for layer in layers}
+    # A residual sum or a pooling of int8 tensors stays in int8, or every block would go through floats.
+    integers = set(ends.values())
+    for node in graph.operations():
+        if _joins(node) and integers.issuperset(node.all_input_nodes):
+            ends[node] = _end_of(node) if node.target is aten.add.Tensor else node
+            integers.add(ends[node])
     ranges: dict[object, tuple[float, float]] = {}
 
     def see(node: Node, operand: torch.Tensor, result: torch.Tensor) -> None:
@@ -36,6 +42,8 @@ def quantize_activations(calibration: Calibration, layers: Sequence[Node]) -> No
     calibration.watch({*layers, *ends.values()}, see)
     rounded: dict[Node, Node] = {}
     for end in ends.values():
+        if end.target is aten.max_pool2d.default:
+            ranges[end] = ranges[end.all_input_nodes[0].args[0]]
         rounded[end] = _insert(graph, end, *ranges.get(end, (0, 0)))
         end.replace_all_uses_with(rounded[end], lambda user: user.target is not through_int8)
     for layer in layers:
@@ -44,6 +52,11 @@ def quantize_activations(calibration: Calibration, layers: Sequence[Node]) -> No
             if source not in rounded:
                 rounded[source] = _insert(graph, source, *ranges.get(source, (0, 0)))
             layer.update_arg(0, rounded[source])
+
+
+def _joins(node: Node) -> bool:
+    is_sum = node.target is aten.add.Tensor and len(node.all_input_nodes) == 2 and not node.kwargs
+    return is_sum or node.target is aten.max_pool2d.default
 
 
 def is_between_roundings(layer: Node) -> bool:

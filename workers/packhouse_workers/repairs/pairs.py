@@ -14,7 +14,7 @@ from torch.fx import Node, map_arg
 from torch.utils import _pytree as pytree
 
 from packhouse_workers.ir.graph import Graph
-from packhouse_workers.ir.nodes import arguments, overloads, value
+from packhouse_workers.ir.nodes import arguments, is_static, overloads, value
 from packhouse_workers.repairs import fourier
 from packhouse_workers.repairs.fourier import Pair
 from packhouse_workers.repairs.rewrites import Unsuited
@@ -57,7 +57,9 @@ def candidates(graph: Graph, node: Node) -> Iterator[tuple[str, Callable[..., An
 
 def _parts(graph: Graph, user: Node, node: Node) -> Any:
     if is_pair(node):
-        return Pair(*node.args)  # type: ignore[arg-type]
+        if is_static(*node.args) and value(node.args[0]).shape == value(node.args[1]).shape:
+            return Pair(*node.args)  # type: ignore[arg-type]
+        return Pair(*graph.insert(user, torch.broadcast_tensors, *node.args))
     if node in graph.constants and (constant := graph.constants[node]).is_complex():
         return Pair(*(graph.add_constant(node.name, part) for part in (constant.real, constant.imag)))  # type: ignore[arg-type]
     if isinstance(value(node), Tensor) and value(node).is_complex():
