@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import torch
+from PIL.Image import Image
 
 from packhouse_shared.answers import answer_lines
 from packhouse_shared.config.sample_files import Item
@@ -23,10 +24,12 @@ from packhouse_workers.verify.runtime import Runtime
 
 _THRESHOLD, _IOU, _MAX_DETECTIONS = 0.5, 0.5, 100
 _SAME_BOX_IOU = 0.75
+# A box of a few pixels loses that overlap by moving one, so edges may be off by this share of the picture.
+_SLACK = 0.01
 # A score this near the threshold may fall on either side of it.
 _NEAR_THRESHOLD = 0.1
 # Detectors are slow.
-_STOCK_PICTURES = 10
+_STOCK_PICTURES = 8
 _SHOWN_BOXES = 6
 
 
@@ -38,9 +41,10 @@ class ObjectDetection(PictureTask):
         return {"detections": [{"label": self.file.labels[c], "score": s, "box": b} for c, s, b in found]}
 
     def figures(self, observed: Observed) -> dict[str, float | None]:
-        def likeness(first: Answer, second: Answer) -> float:
-            overlap = boxes.iou(first["box"], second["box"])
-            return overlap if first["label"] == second["label"] and overlap >= _SAME_BOX_IOU else 0
+        def likeness(true: Answer, found: Answer) -> float:
+            overlap = boxes.iou(true["box"], found["box"])
+            is_near = all(abs(a - b) <= true["slack"] for a, b in zip(true["box"], found["box"], strict=True))
+            return overlap if true["label"] == found["label"] and (overlap >= _SAME_BOX_IOU or is_near) else 0
 
         sure = (self.file.threshold or 0) + _NEAR_THRESHOLD
         agreement, error = found_figures(observed, "detections", likeness, sure)
@@ -99,17 +103,25 @@ class _Packer(PicturePacker):
         settings = task.file.image
         assert settings
 
-        def kept(found: list[Answer], iou: float | None) -> Answer:
-            return {"detections": boxes.suppressed_one_by_one(found, iou)[: self._most]}
+        def kept(picture: Image, found: list[Answer], iou: float | None) -> Answer:
+            best = boxes.suppressed_one_by_one(found, iou)[: self._most]
+            return {"detections": [each | {"slack": _SLACK * max(picture.size)} for each in best]}
 
         if self.source.folder and self.processor:
-            detect = self.transformers_pipeline(task)
+            self.reference, processor = "transformers' processor", self.processor.at_size(settings)
 
-            def from_pipeline(item: Item) -> Answer:
-                found = detect(read_image(item), threshold=self._threshold)
-                return kept([each | {"box": list(each["box"].values())} for each in found], self.options.iou)
+            # The pipeline's own steps, less its last, which cuts every edge to a whole pixel.
+            def from_processor(item: Item) -> Answer:
+                picture = read_image(item)
+                results = self.source.module(**processor(picture, return_tensors="pt"))
+                (own,) = processor.post_process_object_detection(
+                    results, self._threshold, [picture.size[::-1]]
+                )
+                rows = zip(*(own[key].tolist() for key in ("labels", "scores", "boxes")), strict=True)
+                found = [{"label": self._labels[c], "score": s, "box": b} for c, s, b in rows]
+                return kept(picture, found, self.options.iou)
 
-            return from_pipeline
+            return from_processor
 
         def from_model(item: Item) -> Answer:
             picture = read_image(item)
@@ -120,7 +132,7 @@ class _Packer(PicturePacker):
                 {"label": self._labels[kind], "score": float(scores[row, kind]), "box": corners[row].tolist()}
                 for row, kind in (scores > self._threshold).nonzero().tolist()
             ]
-            return kept(found, iou)
+            return kept(picture, found, iou)
 
         self.reference = "the model"
         return from_model

@@ -41,24 +41,28 @@ def mend(subject: Graphs, target: Target, gates: Gates, capture: SavedCapture, l
         return judge(subject.measure(trial), gates, capture.index, worst_db).is_enough
 
     progress(message="finding what the compression loses")
-    exact = dict.fromkeys(recipe, Scheme())
-    mended = Mended(half_is_enough=is_enough(exact))
-    subject.in_half = subject.in_half and mended.half_is_enough
-    if not recipe or not (mended.half_is_enough or is_enough(exact)):
+    exact, corrections_suffice = dict.fromkeys(recipe, Scheme()), is_enough(recipe)
+    mended = Mended(half_is_enough=corrections_suffice or is_enough(exact))
+    if not mended.half_is_enough and subject.in_half:
+        subject.in_half = False
+        corrections_suffice = is_enough(recipe)
+    if not recipe or not (mended.half_is_enough or corrections_suffice or is_enough(exact)):
+        return mended
+    mended.keys["correct_bias"], mended.keys["correct_rounding"] = True, subject.corrects_rounding
+    ledger.note("correct-weights", "bias and rounding" if subject.corrects_rounding else "bias")
+    if corrections_suffice:
         return mended
 
+    # The last trial left the weights exact, which their sensitivities need.
     offered = {name: [scheme, _step_up(scheme)] for name, scheme in recipe.items()}
     options = list_options(subject, offered)
     mended.causes = [_main_cause(target, options)]
-    mended.keys["correct_bias"], mended.keys["correct_rounding"] = True, subject.corrects_rounding
-    for name in ("bias", "rounding")[: 1 + subject.corrects_rounding]:
-        ledger.note("correct-weights", name)
     # The user's own choices stay.
     free = options.keys() - overridden(target.overrides, recipe).keys()
     worst = _worst_layers(options, free) if ledger.allows("widen-layers") else []
-    count = 0
+    count = 1
     while count < len(worst) and not is_enough(recipe | {name: offered[name][1] for name in worst[:count]}):
-        count = max(2 * count, 1)
+        count *= 2
     for name in worst[:count]:
         recipe[name] = offered[name][1]
         ledger.note("widen-layers", f"{name} to {recipe[name]}")

@@ -15,8 +15,11 @@ from packhouse_workers.compression.bias import BiasCorrection
 from packhouse_workers.compression.calibration import Calibration
 from packhouse_workers.compression.probing import Prober
 from packhouse_workers.compression.weights import GraphWeight, Weight
+from packhouse_workers.ir.nodes import work
 
-_PROBES = 12
+_FEWEST_PROBES, _MOST_PROBES = 3, 12
+# In multiplications of the forward passes.
+_WORK_ALLOWED = 2 * 10**11
 
 
 @dataclass(eq=False)
@@ -62,6 +65,8 @@ def measure_sensitivity(
     examples: Mapping[GraphWeight, RoundingExample],
 ) -> dict[Weight, Sensitivity]:
     """In units of the squared `tolerances`, the RMS error that each output may have."""
+    affordable = _WORK_ALLOWED // max(work(calibration.graph.operations()), 1)
+    probes = min(max(affordable, _FEWEST_PROBES), _MOST_PROBES)
     corrected_harms = dict.fromkeys(examples, 0.0)
     found = {
         each: Sensitivity(torch.zeros(len(each.tensor)), torch.zeros(each.tensor[0].numel()))
@@ -69,22 +74,22 @@ def measure_sensitivity(
     }
     nodes = [node for each in weights for node in (each.node, *correction.biases(each).values())]
     try:
-        for gradients in _gradients(calibration, nodes, tolerances) if nodes else ():
+        for gradients in _gradients(calibration, nodes, tolerances, probes) if nodes else ():
             for weight in (each for each in weights if each.node in gradients):
                 gradient = correction.corrected_gradient(weight, gradients).flatten(1).nan_to_num(0, 0, 0)
                 if weight in examples:
                     # Within a row these errors cancel, by as much as samples that were not fitted allow.
                     effects = (gradient * examples[weight].corrected_error.flatten(1)).sum(1)
-                    corrected_harms[weight] += float(effects.square().sum()) / _PROBES
+                    corrected_harms[weight] += float(effects.square().sum()) / probes
                 squares = gradient.square().nan_to_num_(0, 0)
-                found[weight].rows += squares.sum(1) / _PROBES
+                found[weight].rows += squares.sum(1) / probes
                 found[weight].columns += squares.sum(0)
     except (RuntimeError, NotImplementedError):  # An operator has no derivative.
         return {weight: Sensitivity.relative(weight) for weight in weights}
 
     for weight, sensitivity in found.items():
         sensitivity.columns /= sensitivity.columns.sum().clamp(min=1e-30)
-        sensitivity.inputs = sum(each.harm for each in roundings[weight]) / _PROBES
+        sensitivity.inputs = sum(each.harm for each in roundings[weight]) / probes
         if weight in examples and (plain_harm := sensitivity.of(examples[weight].plain_error())):
             sensitivity.rows *= corrected_harms[weight] / plain_harm
         if weight.is_table:  # Other samples look up other rows, but some rows are in all of them.
@@ -98,14 +103,14 @@ def measure_sensitivity(
 
 
 def _gradients(
-    calibration: Calibration, nodes: list[Node], tolerances: Mapping[str, float]
+    calibration: Calibration, nodes: list[Node], tolerances: Mapping[str, float], probes: int
 ) -> Iterator[dict[Node, torch.Tensor]]:
     constants = calibration.graph.constants
     exact, prober = dict(constants), Prober(calibration, tolerances)
     leaves = [constants[node].detach().requires_grad_() for node in nodes]
     constants.update(zip(nodes, leaves, strict=True))
     try:
-        for number in range(_PROBES):
+        for number in range(probes):
             found = prober.gradients(calibration.samples[number % len(calibration.samples)], lambda: leaves)
             yield {node: each for node, each in zip(nodes, found, strict=True) if each is not None}
     finally:
