@@ -1,11 +1,14 @@
 """What an app needs of a package, in each format that its maker's converter writes."""
 
 import json
+import shutil
+import sys
 
 import numpy as np
 import pytest
 import torch
 
+from packhouse_shared.errors import InputError, MachineError
 from packhouse_shared.formats import FORMATS
 from packhouse_shared.readers.describe import describe
 from packhouse_shared.readers.difference import compare
@@ -86,6 +89,19 @@ def test_is_inspected_listed_and_timed(built, warm_children, name):
     assert (package.operator_list is None) == FORMATS[name].is_in_system
     results = time_package(warm_children, *work_for_file(path, []), path)
     assert [(each.method, each.status) for each in results] == [("encode", "ok"), ("track", "ok")]
+
+
+def test_a_cut_aimodel_is_damaged(built, tmp_path):
+    copy = shutil.copytree(built.path("coreai"), tmp_path / "cut.aimodel")
+    (copy / "main.mlirb").write_bytes((copy / "main.mlirb").read_bytes()[:9000])
+    with pytest.raises(InputError, match="damaged"):
+        describe(copy)
+
+
+def test_a_missing_extra_gives_its_install_line(build, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
+    with pytest.raises(MachineError, match=r"pip install .*\[litert\].* && python -m \S+litert.environment"):
+        build(LAYERS, targets=["tflite"])
 
 
 def test_the_command_runs_one(built, tmp_path):

@@ -139,28 +139,3 @@ def executorch_objection(name: str, backend: str) -> str | None:
     if backend == "xnnpack" and scheme.block and (scheme.bits != 4 or scheme.block % 32):
         return f"XNNPACK can't run {scheme}: its blocks are of int4, in multiples of 32"
     return None
-
-
-def onnx_objection(name: str) -> str | None:
-    scheme = parse_scheme("int8" if name == AUTO else name)
-    if scheme.kind == "palette" or scheme.pruned:
-        return f"ONNX Runtime has no kernels for {scheme}; use fp16, int8, int8-static or int4"
-    if scheme.block not in (0, 16, 32, 64, 128, 256):
-        return f"ONNX Runtime can't run {scheme}: its blocks are of 16, 32, 64, 128 or 256"
-    return None
-
-
-def litert_objection(name: str) -> str | None:
-    scheme = parse_scheme("int8" if name == AUTO else name)
-    if scheme.kind == "palette" or scheme.pruned or scheme.activations == "static":
-        return f"a litert package can't be {scheme}; use fp16, int8 or int4"
-    if scheme.block and (scheme.bits != 4 or scheme.block % 32):
-        return f"LiteRT can't run {scheme}: its blocks are of int4, in multiples of 32"
-    return None
-
-
-def core_ai_objection(name: str) -> str | None:
-    scheme = parse_scheme("int8" if name == AUTO else name)
-    if scheme.kind == "palette" or scheme.pruned or scheme.activations:
-        return f"a coreai package can't be {scheme}; use fp16, int8 or int4"
-    return None

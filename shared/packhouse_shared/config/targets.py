@@ -22,11 +22,8 @@ from packhouse_shared.config.schemes import (
     Compression,
     Scheme,
     SchemeName,
-    core_ai_objection,
     core_ml_objection,
     executorch_objection,
-    litert_objection,
-    onnx_objection,
     parse_scheme,
 )
 from packhouse_shared.documents import canonical_key, suggestion
@@ -139,12 +136,22 @@ class LiteTarget(Target):
 
 class OnnxTarget(Target):
     def objection(self, scheme: str) -> str | None:
-        return onnx_objection(scheme)
+        asked = parse_scheme("int8" if scheme == AUTO else scheme)
+        if asked.kind == "palette" or asked.pruned:
+            return f"ONNX Runtime has no kernels for {asked}; use fp16, int8, int8-static or int4"
+        if asked.block not in (0, 16, 32, 64, 128, 256):
+            return f"ONNX Runtime can't run {asked}: its blocks are of 16, 32, 64, 128 or 256"
+        return None
 
 
 class LiteRTTarget(Target):
     def objection(self, scheme: str) -> str | None:
-        return litert_objection(scheme)
+        asked = parse_scheme("int8" if scheme == AUTO else scheme)
+        if asked.kind == "palette" or asked.pruned or asked.activations == "static":
+            return f"a litert package can't be {asked}; use fp16, int8 or int4"
+        if asked.block and (asked.bits != 4 or asked.block % 32):
+            return f"LiteRT can't run {asked}: its blocks are of int4, in multiples of 32"
+        return None
 
     @classmethod
     def shape_objection(cls, shape: Sequence[Dimension]) -> str | None:
@@ -155,7 +162,10 @@ class LiteRTTarget(Target):
 
 class CoreAITarget(Target):
     def objection(self, scheme: str) -> str | None:
-        return core_ai_objection(scheme)
+        asked = parse_scheme("int8" if scheme == AUTO else scheme)
+        if asked.kind == "palette" or asked.pruned or asked.activations:
+            return f"a coreai package can't be {asked}; use fp16, int8 or int4"
+        return None
 
 
 TARGET_TYPES: dict[str, type[Target]] = {name: named(row.target) for name, row in FORMATS.items()}

@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from packhouse_shared.errors import InputError
+from packhouse_shared.hashing import hash_file
 from packhouse_shared.installs import require
 from packhouse_shared.readers.graphs import SavedGraphs, SavedMethod, SavedTensor
 
@@ -17,6 +18,10 @@ def read(path: Path) -> SavedGraphs:
 
     if not path.is_dir():
         raise InputError(f"{path}: an .aimodel is a folder; unpack it first")
+    program, noted = path / "main.mlirb", path / "main.hash"
+    # Apple's reader takes a program that is cut short for an empty one.
+    if program.is_file() and noted.is_file() and hash_file(program) != noted.read_bytes().hex():
+        raise InputError(f"{path}: damaged Core AI model: main.mlirb doesn't have the hash in main.hash")
     try:
         asset = AIModelAsset.load(path)
         summary = asset.summary(include_statistics=True)
