@@ -44,12 +44,13 @@ _NEUTRAL = {
 def padded_result(padded: Padded, node: Node) -> Any:
     target: Any = node.target
     padded.place = node
+    if target is aten.sym_size.int and not symbols_of(node):
+        with padded.graph.fx.inserting_before(node):
+            return padded.graph.fx.node_copy(node, padded.twin)
     if isinstance(value(node), SYMBOLIC):
         if target in (aten.item.default, aten._local_scalar_dense.default):
             raise Unsuited
         return node
-    if target is aten.sym_size.int:
-        return padded.insert(lambda x, axis: x.shape[axis], *padded.twin(node.args))
     if target is operator.getitem:
         return padded.twin(node.args[0])[node.args[1]]
     if target in _RULES:
