@@ -18,8 +18,8 @@ def harmless(depth=3):
     )
 
 
-def rms_norm(x):
-    return x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt()
+def own_norm(x):
+    return x * (x.square().sum(-1, keepdim=True) + 1e-6).rsqrt()
 
 
 def own_softmax(scores):
@@ -33,7 +33,7 @@ def variance(x):
 
 # Each comes after layers that need no help, with the most operators that it should take.
 HAZARDS = {
-    "overflow": (lambda x: rms_norm(x * 900), 5),
+    "overflow": (lambda x: own_norm(x * 900), 5),
     "underflow": (lambda x: (x * 1e-5).square().sum(-1).sqrt() * 1e5, 5),
     "exp": (lambda x: own_softmax(x * 20), 3),
     "long_sum": (lambda x: (x.abs() * 40).repeat(1, 1, 2000).sum(-1) / 12000, 2),
@@ -62,12 +62,29 @@ def test_finds_the_one_bad_block_of_a_deep_stack():
     def stack(seq, *, blocks=blocks):
         for number, block in enumerate(blocks):
             seq = seq + block(seq)
-            seq = rms_norm(seq * 500) if number == 17 else seq
+            seq = own_norm(seq * 500) if number == 17 else seq
         return seq
 
     built = build(Capture({"case": stack}, samples=8), HALF, diagnose=True)
     assert built.wrong(36) == {}
     assert not any("blocks" in each for each in built.repairs["keep-fp32"])
+
+
+def test_an_rms_norm_needs_no_fp32_however_it_is_spelled():
+    def model(seq):
+        x = seq * 900
+        power = x.pow(2).mean(-1, keepdim=True)
+        tiny = F.rms_norm(seq * 1e-3, [6], eps=1e-6)
+        return (
+            x / (power + 1e-5).sqrt(),
+            x * ((x * x).mean(-1, keepdim=True) + 1e-6) ** -0.5,
+            F.rms_norm(x, [6]),
+            tiny,
+        )
+
+    capture = Capture({"case": model})
+    assert build(capture, HALF).wrong(50) == {}
+    assert len(build(capture, HALF, skip=["steady-norms"]).wrong(30)) >= 3
 
 
 def test_clamps_masks_and_epsilons():

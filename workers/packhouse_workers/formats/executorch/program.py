@@ -1,10 +1,10 @@
 """Makes one program of all the methods, and saves it with its operator list."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from executorch.exir import ExecutorchBackendConfig
+from executorch.exir.passes import MemoryPlanningPass
 
 from packhouse_shared.formats import OPERATOR_LIST
 from packhouse_shared.interface import INTERFACE_KEY, Interface, Method
@@ -39,8 +39,14 @@ def lower(
         for node in graph.state
         if not attention.is_read_only_where_written(graph, node)
     }
-    with trusting_shapes() if decoders else nullcontext(), storing_once() if decoders else nullcontext():
-        return edge.to_executorch(ExecutorchBackendConfig(to_out_var_pass=attention.WithKernels(initialized)))
+    config = ExecutorchBackendConfig(to_out_var_pass=attention.WithKernels(initialized))
+    if not decoders:
+        return edge.to_executorch(config)
+    if len(graphs) > 1:
+        # Or the encoder's whole output would be copied in for each token.
+        config.memory_planning_pass = MemoryPlanningPass(alloc_graph_input=False)
+    with trusting_shapes(), storing_once():
+        return edge.to_executorch(config)
 
 
 def save(program: Any, backend: str, path: Path, converted: Converted) -> None:

@@ -31,6 +31,7 @@ class Host:
         if missing:
             raise RefusedError(f"ExecuTorch's runtime on this machine lacks {', '.join(sorted(missing))}")
         self._program: Any = None
+        self._runner: Any = None
         self._methods: dict[str, Any] = {}
 
     def run(self, method: Method, features: Tensors) -> Tensors:
@@ -50,10 +51,11 @@ class Host:
     def write_text(self, tokenizer: Path, prompt: str, count: int) -> str:
         from executorch.extension.llm.runner import GenerationConfig, TextLLMRunner
 
-        self.reset()  # The runner loads the weights again.
         settings, pieces = GenerationConfig(echo=False, max_new_tokens=count, temperature=0), list[str]()
         try:
-            TextLLMRunner(str(self._path), str(tokenizer)).generate(prompt, settings, pieces.append)
+            self._runner = self._runner or TextLLMRunner(str(self._path), str(tokenizer))
+            self._runner.reset()
+            self._runner.generate(prompt, settings, pieces.append)
         except (RuntimeError, UnicodeDecodeError) as error:
             raise RefusedError(f"ExecuTorch's TextLLMRunner fails: {error}") from None
         return "".join(pieces)
