@@ -87,7 +87,7 @@ def test_its_lock_and_manifest_are_read_whole(old):
     for model, file in ((Manifest, "dist/manifest.json"), (Lock, "packhouse.lock")):
         text = (old / file).read_text()
         assert holds(model.model_validate_json(text).model_dump(mode="json"), json.loads(text))
-    packhouse("release", "verify", "--key", "packhouse.pub", "--out", "bundled", "--published", cwd=old)
+    packhouse("release", "verify", "--key", "packhouse.pub", "--published", cwd=old)
     packhouse("ops", "merge", "dist/manifest.json", "--out", "lists", cwd=old)
     assert "aten::relu" in (old / "lists/selected_operators.yaml").read_text()
 
