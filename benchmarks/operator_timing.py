@@ -70,8 +70,8 @@ def main():
 
     import torch
 
+    from packhouse.bench.files import read_cases
     from packhouse_shared.bench.cases import with_float_type
-    from packhouse_shared.bench.files import read_cases
     from packhouse_shared.bench.results import Method
     from packhouse_workers.bench.session import Session, Setup
     from packhouse_workers.bench.timing import Timer

@@ -13,8 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from packhouse_shared.bench.compare import compare
-from packhouse_shared.bench.export import read_run
+from packhouse.bench.compare import compare
+from packhouse.bench.export import read_run
 
 SLOWER = 1.2
 FOLDS = 5

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from packhouse.bench.files import parse_cases, read_cases
 from packhouse_shared.bench.arguments import (
     ITEM_BYTES,
     Arguments,
@@ -19,7 +20,6 @@ from packhouse_shared.bench.arguments import (
     parse_arguments,
 )
 from packhouse_shared.bench.cases import Case, select, to_log, with_float_type
-from packhouse_shared.bench.files import parse_cases, read_cases
 from packhouse_shared.errors import InputError
 from tests.support.cli import packhouse
 from tests.support.samples import SAMPLES, needs_samples

@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from packhouse.bench.compare import compare
 from packhouse_shared.bench.cases import Case
-from packhouse_shared.bench.compare import compare
 from packhouse_shared.bench.results import Measurement, Method, Run
 from packhouse_shared.bench.sampling import estimate
 from tests.support.cli import packhouse

@@ -15,7 +15,7 @@ from packhouse_shared.bench.sampling import estimate
 from packhouse_workers.bench.operators import resolve
 from packhouse_workers.bench.sampler import Effort, Sampler
 from packhouse_workers.bench.timing import Timer
-from packhouse_workers.capture.operators import operator_calls
+from packhouse_workers.capture.logged_calls import operator_calls
 
 
 @pytest.fixture(scope="module")
@@ -289,7 +289,7 @@ def test_the_process_that_drives_a_run_needs_only_the_standard_library():
 import sys
 sys.modules["torch"] = None
 before = set(sys.modules)
-import packhouse_shared.bench.files, packhouse_workers.bench.local, packhouse_workers.bench.child
+import packhouse.bench.files, packhouse_workers.bench.local, packhouse_workers.bench.child
 print(*{name.split(".")[0] for name in set(sys.modules) - before} - set(sys.stdlib_module_names))
 """
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout

@@ -12,8 +12,8 @@ import typer.main
 import yaml
 
 from packhouse.cli import app
+from packhouse.client.settings import ClientSettings
 from packhouse_shared.settings.base import PREFIX
-from packhouse_shared.settings.client import ClientSettings
 from packhouse_shared.settings.service import ServiceSettings
 from packhouse_shared.settings.worker import WorkerSettings
 from tests.support import servers

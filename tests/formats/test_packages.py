@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 
+from packhouse.difference import compare
 from packhouse_shared.errors import InputError, MachineError
 from packhouse_shared.formats import FORMATS
 from packhouse_shared.readers.describe import describe
-from packhouse_shared.readers.difference import compare
 from packhouse_workers.bench.packages import time_package, work_for_file
 from tests.formats import MAKERS
 from tests.operators.helpers import ops

@@ -3,7 +3,7 @@ import struct
 
 import pytest
 
-from packhouse_shared.readers.difference import compare
+from packhouse.difference import compare
 from tests.mil.programs import write, write_weight
 from tests.support.cli import packhouse
 from tests.support.samples import SAMPLES, needs_samples

@@ -11,9 +11,9 @@ from contextlib import suppress
 import pytest
 import torch
 
+from packhouse.difference import compare
 from packhouse_shared.errors import InputError, RefusedError
 from packhouse_shared.readers.describe import describe
-from packhouse_shared.readers.difference import compare
 from packhouse_shared.readers.mil import read_model
 from packhouse_workers.mil import Executor
 from tests.mil.programs import write, write_weight

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torchgen.selective_build.selector import SelectiveBuilder, combine_selective_builders
 
+from packhouse.operators.check import AppBuild, check
 from packhouse_shared.errors import InputError
 from packhouse_shared.operators.app import Selection, select
 from packhouse_shared.operators.changes import additions
-from packhouse_shared.operators.check import AppBuild, check
 from packhouse_shared.operators.lists import ROOT, TRAINING, OperatorList, merge
 from packhouse_shared.operators.needs import Needs, Trace
 from packhouse_shared.operators.reading import parse_list, parse_lists

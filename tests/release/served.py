@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from packhouse.client.releases import ReleaseClient
+from packhouse.release.rest import ReleaseRequest
 from packhouse_shared.records import access
-from packhouse_shared.release.rest import ReleaseRequest
 from tests.support.service import quick_config
 
 

@@ -4,12 +4,12 @@ import re
 
 import pytest
 
+from packhouse.operators.check import AppBuild
 from packhouse.release import reports
 from packhouse.release.file import load_release
 from packhouse.release.loading import first_usable
 from packhouse.release.lockfile import read_lock
 from packhouse_shared.errors import InputError
-from packhouse_shared.operators.check import AppBuild
 from packhouse_shared.operators.lists import OperatorList
 from tests.release.stand_in import TENSOR, blockers
 

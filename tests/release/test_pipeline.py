@@ -20,11 +20,11 @@ from securesystemslib.signer import SSlibKey
 from packhouse.client.releases import ReleaseClient
 from packhouse.release.fetch import fetch
 from packhouse.release.lockfile import read_lock
+from packhouse.release.pinned import Lock
 from packhouse.release.provenance import describe_key
 from packhouse.release.remote import outcome_of
 from packhouse.release.verify import verify_files, verify_signature
 from packhouse_shared.errors import RefusedError
-from packhouse_shared.release.pinned import Lock
 from tests.release.served import loopback
 from tests.release.stand_in import snapshot
 from tests.service.holds import Hold

@@ -16,11 +16,11 @@ import pytest
 from packhouse import local
 from packhouse.release.fetch import fetch
 from packhouse.release.lockfile import Outcome, provenance_path, read_lock
+from packhouse.release.rest import Envelope
 from packhouse.web.report import write_report
 from packhouse_shared import outdir, publishing
 from packhouse_shared.config import load_config
 from packhouse_shared.errors import InputError, MachineError
-from packhouse_shared.release.rest import Envelope
 from packhouse_workers.pipeline import Context
 from tests.operators.helpers import described, ops, write
 from tests.release import stand_in

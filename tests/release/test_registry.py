@@ -10,9 +10,9 @@ from standardwebhooks import Webhook
 
 from packhouse.client import RequestError
 from packhouse.client.benchmarks import RunnerClient
+from packhouse.records import retention
 from packhouse_shared.bench.rest import Introduction, Outcome, Report
 from packhouse_shared.bench.results import DeviceCheck
-from packhouse_shared.records import retention
 from packhouse_shared.store import open_store
 from tests.release.stand_in import blockers
 from tests.support.servers import wait_for

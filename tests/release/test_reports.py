@@ -10,9 +10,9 @@ from junitparser import Failure, JUnitXml, Skipped
 from markdown_it import MarkdownIt
 
 from packhouse.release import reports
+from packhouse.release.verdict import Finding, Kept, PackageSummary, Verdict
 from packhouse.webhooks.bodies import render
-from packhouse_shared.release.verdict import Finding, Kept, PackageSummary, Verdict
-from packhouse_shared.release.webhooks import Message, NewWebhook
+from packhouse_shared.webhooks import Message, NewWebhook
 from tests.support.cli import packhouse
 
 HOSTILE = [

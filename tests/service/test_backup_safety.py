@@ -12,10 +12,10 @@ from multiprocessing import get_context
 
 import pytest
 
+from packhouse.records.backup import back_up, restore
 from packhouse_shared.errors import InputError
 from packhouse_shared.hashing import hash_files
 from packhouse_shared.records import blobs, schema
-from packhouse_shared.records.backup import back_up, restore
 from packhouse_shared.records.database import Database
 from packhouse_shared.settings.service import ServiceSettings
 from packhouse_shared.store import Key, open_store

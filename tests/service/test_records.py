@@ -10,14 +10,14 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import update
 
+from packhouse.records.retention import collect
+from packhouse.records.submission import Request, submit
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.errors import InputError, MachineError
 from packhouse_shared.manifest import CaptureRecord, SourceRecord
 from packhouse_shared.reconciler import recover
 from packhouse_shared.records import access, blobs, builds, jobs, schema, tables
 from packhouse_shared.records.queue import QUEUES
-from packhouse_shared.records.retention import collect
-from packhouse_shared.records.submission import Request, submit
 from packhouse_shared.records.totals import Tally
 from packhouse_shared.rest import Priority
 from packhouse_shared.store import DamagedError, Key, open_store

@@ -81,8 +81,8 @@ def test_an_empty_service_leaves_its_backup_alone(old, tmp_path):
 
 
 def test_its_lock_and_manifest_are_read_whole(old):
+    from packhouse.release.pinned import Lock
     from packhouse_shared.manifest import Manifest
-    from packhouse_shared.release.pinned import Lock
 
     for model, file in ((Manifest, "dist/manifest.json"), (Lock, "packhouse.lock")):
         text = (old / file).read_text()

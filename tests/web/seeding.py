@@ -8,7 +8,7 @@ from packhouse.client.benchmarks import RunnerClient
 from packhouse_shared.bench.rest import Introduction, Offer, Outcome, Report
 from packhouse_shared.bench.results import Device, Measurement, OperatorTime, PackageResult, Peak
 from packhouse_shared.records import outbox
-from packhouse_shared.release.webhooks import Attempt
+from packhouse_shared.webhooks import Attempt
 from tests.bench.runners import log_of
 from tests.support.service import Service, quick_config
 from tests.web.stand_in import HOSTILE

@@ -12,18 +12,18 @@ from packhouse.api.auth import Reader, Releaser
 from packhouse.api.blobs import DOWNLOAD, DOWNLOAD_HEADERS
 from packhouse.api.builds import Limit, own_build
 from packhouse.api.service import Service, TheService
+from packhouse.operators import rest, why
+from packhouse.operators.check import check_all
+from packhouse.operators.junit import junit_report
+from packhouse.records import apps
 from packhouse.release.server.gathering import pin_build
 from packhouse_shared.config.schema import Name
 from packhouse_shared.formats import FORMATS
-from packhouse_shared.operators import rest, why
 from packhouse_shared.operators.app import app_files
-from packhouse_shared.operators.check import check_all
 from packhouse_shared.operators.graph import builtin_graph
-from packhouse_shared.operators.junit import junit_report
 from packhouse_shared.operators.names import qualified
 from packhouse_shared.operators.needs import Needs
 from packhouse_shared.operators.reading import parse_list
-from packhouse_shared.records import apps
 from packhouse_shared.records.access import Caller
 from packhouse_shared.rest import Artifact, Page
 from packhouse_shared.text import decode

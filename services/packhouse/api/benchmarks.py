@@ -8,13 +8,14 @@ from sqlalchemy import Connection, Row
 from packhouse.api.auth import Builder, Reader
 from packhouse.api.builds import IdCursor, IdempotencyKey, Limit, own_build
 from packhouse.api.service import Service, TheService
+from packhouse.bench.files import parse_cases
+from packhouse.records import runners
 from packhouse_shared import rest
-from packhouse_shared.bench.files import parse_cases
 from packhouse_shared.bench.rest import Benchmark, BenchmarkRequest
 from packhouse_shared.bench.results import PackageResult, Run
 from packhouse_shared.errors import InputError
 from packhouse_shared.hashing import fingerprint
-from packhouse_shared.records import benchmarks, blobs, runners
+from packhouse_shared.records import benchmarks, blobs
 from packhouse_shared.records.access import Caller
 from packhouse_shared.store import Key
 from packhouse_shared.text import decode

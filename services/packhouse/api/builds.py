@@ -10,6 +10,8 @@ from sqlalchemy import Connection
 from packhouse.api.auth import Builder, Reader, require
 from packhouse.api.blobs import DOWNLOAD, DOWNLOAD_HEADERS, download
 from packhouse.api.service import Service, TheService
+from packhouse.records.submission import Request as BuildRequest
+from packhouse.records.submission import Submitted
 from packhouse_shared import rest
 from packhouse_shared.config import parse_submitted
 from packhouse_shared.config.targets import MANIFEST_FILE
@@ -17,8 +19,6 @@ from packhouse_shared.logs import log
 from packhouse_shared.records import builds
 from packhouse_shared.records.access import Caller, Scope
 from packhouse_shared.records.queue import CAPTURE_QUEUE
-from packhouse_shared.records.submission import Request as BuildRequest
-from packhouse_shared.records.submission import Submitted
 from packhouse_shared.store import Key
 
 router = APIRouter(prefix="/v1/builds", tags=["builds"])

@@ -10,11 +10,11 @@ from packhouse.api.auth import Installed
 from packhouse.api.models import Part
 from packhouse.api.ranges import RESUMABLE, RangeHeader, resumable
 from packhouse.api.service import TheService
+from packhouse.records import apps
+from packhouse.records.registry import StoredModel
+from packhouse.release.policy import DEFAULT_CHANNEL, Channel
+from packhouse.release.rest import Offer
 from packhouse.release.server.gathering import offer
-from packhouse_shared.records import apps
-from packhouse_shared.records.registry import StoredModel
-from packhouse_shared.release.policy import DEFAULT_CHANNEL, Channel
-from packhouse_shared.release.rest import Offer
 from packhouse_shared.rest import Artifact
 from packhouse_shared.store import Key
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from fastapi.concurrency import run_in_threadpool
 
+from packhouse.records.submission import Request, Submitted, submit
 from packhouse_shared.errors import MachineError
 from packhouse_shared.records.database import Database
-from packhouse_shared.records.submission import Request, Submitted, submit
 
 _MAX_BATCH = 64
 

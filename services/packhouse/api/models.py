@@ -9,14 +9,14 @@ from fastapi import APIRouter, HTTPException, Path, Query, Response
 from packhouse.api.auth import Reader, Releaser
 from packhouse.api.builds import Limit, own_build
 from packhouse.api.service import Service, TheService
+from packhouse.records import registry
+from packhouse.records.production import followed_by_apps
+from packhouse.records.registry import StoredModel
+from packhouse.release import rest
+from packhouse.release.policy import Channel
 from packhouse.release.server.gathering import pin_build
 from packhouse_shared.config.schema import Name
-from packhouse_shared.records import registry
 from packhouse_shared.records.access import Caller
-from packhouse_shared.records.production import followed_by_apps
-from packhouse_shared.records.registry import StoredModel
-from packhouse_shared.release import rest
-from packhouse_shared.release.policy import Channel
 from packhouse_shared.rest import Page
 
 router = APIRouter(prefix="/v1/models", tags=["models"])

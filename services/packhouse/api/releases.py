@@ -10,13 +10,14 @@ from packhouse.api.blobs import Hash
 from packhouse.api.builds import IdCursor, IdempotencyKey, Limit
 from packhouse.api.ranges import RESUMABLE, RangeHeader, resumable
 from packhouse.api.service import Service, TheService
+from packhouse.records import registry, releases
+from packhouse.release import rest
 from packhouse.release.plan import PlacedBuild
 from packhouse.release.provenance import describe_key
 from packhouse.release.server.signing import signing_key
 from packhouse_shared.config.schema import Name
-from packhouse_shared.records import blobs, registry, releases
+from packhouse_shared.records import blobs
 from packhouse_shared.records.access import Scope
-from packhouse_shared.release import rest
 from packhouse_shared.rest import Page
 from packhouse_shared.store import Key
 

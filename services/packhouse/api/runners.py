@@ -9,10 +9,11 @@ from packhouse.api.benchmarks import HashQuery
 from packhouse.api.blobs import DOWNLOAD, download
 from packhouse.api.releases import Id
 from packhouse.api.service import TheService
+from packhouse.records import leases, runners
 from packhouse_shared import rest
 from packhouse_shared.bench.rest import Assignment, Introduction, Receipt, Report, Runner
 from packhouse_shared.logs import log
-from packhouse_shared.records import blobs, leases, runners
+from packhouse_shared.records import blobs
 from packhouse_shared.store import Key
 
 router = APIRouter(prefix="/v1/runners", tags=["runners"])

@@ -9,12 +9,13 @@ from types import FrameType
 
 import uvicorn
 
+from packhouse import owner_token
 from packhouse.api import background
 from packhouse.api.app import create_app
 from packhouse.api.embedded import EmbeddedWorker, sole_server
 from packhouse.api.gate import Gate, is_loopback
 from packhouse.api.service import Service
-from packhouse_shared import logs, owner_token, reconciler
+from packhouse_shared import logs, reconciler
 from packhouse_shared.dispatch import CeleryDispatcher, Dispatcher
 from packhouse_shared.errors import InputError
 from packhouse_shared.records import schema

@@ -11,13 +11,13 @@ from packhouse.api.auth import Releaser
 from packhouse.api.builds import IdempotencyKey
 from packhouse.api.releases import Id, check_lists, start_release
 from packhouse.api.service import TheService
+from packhouse.records import releases
+from packhouse.release.rest import ReleaseRequest, ReleaseSummary
 from packhouse_shared.errors import InputError
 from packhouse_shared.hashing import fingerprint
-from packhouse_shared.records import releases
 from packhouse_shared.records.database import Record
-from packhouse_shared.release.rest import ReleaseRequest, ReleaseSummary
-from packhouse_shared.release.webhooks import CreatedTrigger, Trigger, TriggerCall
 from packhouse_shared.rest import Page
+from packhouse_shared.webhooks import CreatedTrigger, Trigger, TriggerCall
 
 router = APIRouter(tags=["triggers"])
 

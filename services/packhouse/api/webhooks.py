@@ -12,8 +12,8 @@ from packhouse.api.releases import Id
 from packhouse.api.service import Service, TheService
 from packhouse_shared.records import outbox
 from packhouse_shared.records.access import Caller
-from packhouse_shared.release.webhooks import CreatedWebhook, Delivery, NewWebhook, Webhook
 from packhouse_shared.rest import Page
+from packhouse_shared.webhooks import CreatedWebhook, Delivery, NewWebhook, Webhook
 
 router = APIRouter(prefix="/v1/webhooks", tags=["webhooks"])
 

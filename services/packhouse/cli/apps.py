@@ -55,7 +55,7 @@ def put(
 ) -> None:
     """Make this the version of a model that the app has in production. Creates the app if need be."""
     from packhouse.client import address
-    from packhouse_shared.operators.rest import Change
+    from packhouse.operators.rest import Change
 
     body = _packages(source, build_id) | {"version": version}
     with clients.builds(server) as client:
@@ -135,7 +135,7 @@ def check(
     """Say which shipped builds can load a package. Exits 1 unless all are known to."""
     from packhouse.cli.verdicts import report, reporting_errors
     from packhouse.client import address
-    from packhouse_shared.operators.rest import Report
+    from packhouse.operators.rest import Report
 
     if app_build and (source or build_id):
         raise InputError("--app-build checks the app's own models, so give no package with it")

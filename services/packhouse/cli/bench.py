@@ -87,8 +87,8 @@ def bench(
     if inputs:
         raise InputError("--inputs applies only to packages")
 
+    from packhouse.bench.files import read_cases
     from packhouse_shared.bench.cases import to_log
-    from packhouse_shared.bench.files import read_cases
     from packhouse_shared.bench.results import Run
 
     options = read_options(typed | {"of": "operators"})

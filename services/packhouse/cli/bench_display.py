@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from packhouse.bench.compare import Change, Comparison
 from packhouse.cli.output import printable
 from packhouse.cli.terminal import console, print_table
-from packhouse_shared.bench.compare import Change, Comparison
 from packhouse_shared.bench.results import CaseResult, PackageResult, Run, Total
 from packhouse_shared.units import size_text, time_text
 

@@ -34,9 +34,9 @@ def compare(
     """Say what became slower, by model, operator and case. Exits 1 if anything did, or now fails."""
     from dataclasses import asdict
 
+    from packhouse.bench import compare as comparing
+    from packhouse.bench.export import read_run, to_csv, to_svg
     from packhouse.cli.bench_display import print_comparison
-    from packhouse_shared.bench import compare as comparing
-    from packhouse_shared.bench.export import read_run, to_csv, to_svg
 
     if plot and plot.suffix.lower() != ".svg":
         raise InputError(f"--plot: the plot is SVG, so name it {plot.stem}.svg")

@@ -39,7 +39,7 @@ def diff(
     exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit with 1 if they differ.")] = False,
 ) -> None:
     """Compare two packages: their interfaces, operators, costs and weights."""
-    from packhouse_shared.readers.difference import compare
+    from packhouse.difference import compare
 
     require_package(a)
     require_package(b)

@@ -16,7 +16,7 @@ from packhouse_shared.readers.ptl import PtlDescription
 from packhouse_shared.units import amount_text, size_text
 
 if TYPE_CHECKING:
-    from packhouse_shared.readers.difference import Difference
+    from packhouse.difference import Difference
 
 _LABEL_WIDTH = 14
 _LONGEST_VALUE = 200

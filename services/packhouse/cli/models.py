@@ -9,7 +9,7 @@ from packhouse.cli.options import Id, Server
 from packhouse.cli.output import print_row
 
 if TYPE_CHECKING:
-    from packhouse_shared.release.rest import ModelSummary
+    from packhouse.release.rest import ModelSummary
 
 group = typer.Typer(
     name="models", help="The registry: model versions, channels, and who moved them.", no_args_is_help=True
@@ -27,7 +27,7 @@ def _show(model: "ModelSummary") -> None:
 @group.command("list")
 def list_models(server: Server = None) -> None:
     """Each model, with the current version on each of its channels."""
-    from packhouse_shared.release.rest import ModelSummary
+    from packhouse.release.rest import ModelSummary
     from packhouse_shared.rest import Page
 
     with clients.releases(server) as client:
@@ -39,7 +39,7 @@ def list_models(server: Server = None) -> None:
 def versions(name: str, server: Server = None) -> None:
     """Newest first, each with its build and the channels that hold it."""
     from packhouse.client import address
-    from packhouse_shared.release.rest import VersionSummary
+    from packhouse.release.rest import VersionSummary
     from packhouse_shared.rest import Page
 
     with clients.releases(server) as client:
@@ -86,7 +86,7 @@ def rollback(
 def log(name: str, server: Server = None) -> None:
     """Who registered, promoted and rolled back what, newest first."""
     from packhouse.client import address
-    from packhouse_shared.release.rest import Move
+    from packhouse.release.rest import Move
     from packhouse_shared.rest import Page
 
     with clients.releases(server) as client:

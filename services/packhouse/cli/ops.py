@@ -71,9 +71,9 @@ def library(
     dependencies: Dependencies = None,
 ) -> None:
     """Write the model_operators.yaml of a pt_operator_library rule."""
+    from packhouse.operators.library import Libraries
     from packhouse_shared import publishing
     from packhouse_shared.operators.graph import load_graph
-    from packhouse_shared.operators.library import Libraries
     from packhouse_shared.operators.writing import is_as_written, write_files
 
     require_folder(out)
@@ -148,7 +148,7 @@ def diff(
 @group.command()
 def why(operator: str, files: Files, dependencies: Dependencies = None, as_json: Json = False) -> None:
     """Show which models need an operator, and the chain of calls that leads to it. Exits 1 if none does."""
-    from packhouse_shared.operators import why as reasons
+    from packhouse.operators import why as reasons
     from packhouse_shared.operators.graph import load_graph
     from packhouse_shared.operators.names import declared_operators, nearest, qualified
 
@@ -180,8 +180,8 @@ def check(
 ) -> None:
     """Say whether an app build can load these packages. Exits 1 unless it is known to."""
     from packhouse.cli.verdicts import report, reporting_errors
+    from packhouse.operators.check import AppBuild, check_all
     from packhouse_shared.operators.app import read_linked
-    from packhouse_shared.operators.check import AppBuild, check_all
 
     with reporting_errors(junit):
         described = any(each is not None for each in (against, runtime, runtime_version, backends, min_os))
@@ -190,7 +190,7 @@ def check(
                 "describe one app build with --against and its other options, or several with --builds"
             )
         if builds:
-            from packhouse_shared.operators.builds import read_builds
+            from packhouse.operators.builds import read_builds
 
             app_builds = read_builds(builds)
         else:

@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from packhouse.cli.progress import Progress
     from packhouse.release.file import LoadedRelease
     from packhouse.release.lockfile import Outcome
+    from packhouse.release.pinned import Lock
     from packhouse.release.remote import Report
     from packhouse_shared.events import Event
-    from packhouse_shared.release.pinned import Lock
     from packhouse_shared.rest import Blob
 
 group = typer.Typer(
@@ -231,7 +231,7 @@ def list_releases(
     server: Server = None,
 ) -> None:
     """A server's release checks, newest first."""
-    from packhouse_shared.release.rest import ReleaseSummary
+    from packhouse.release.rest import ReleaseSummary
     from packhouse_shared.rest import Page
 
     with clients.releases(server) as client:

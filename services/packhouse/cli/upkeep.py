@@ -13,7 +13,7 @@ from packhouse.cli.records import open_database, service_settings
 from packhouse_shared.errors import InputError
 
 if TYPE_CHECKING:
-    from packhouse_shared.records.backup import Copied
+    from packhouse.records.backup import Copied
 
 
 def migrate(data: Data = None) -> None:
@@ -37,7 +37,7 @@ def gc(
 ) -> None:
     """Remove old builds, and files that nothing refers to. Safe while builds run."""
     settings = service_settings(data, "gc")
-    from packhouse_shared.records.retention import collect
+    from packhouse.records.retention import collect
     from packhouse_shared.store import open_store
     from packhouse_shared.units import size_text
 
@@ -55,7 +55,7 @@ def backup(
     """Copy the records and every stored file. Safe while builds run."""
     require_folder(folder)
     settings = service_settings(data, "backup")
-    from packhouse_shared.records.backup import back_up
+    from packhouse.records.backup import back_up
     from packhouse_shared.store import open_store
 
     copied = back_up(open_database(settings), open_store(settings), folder)
@@ -69,7 +69,7 @@ def restore(folder: Annotated[Path, typer.Argument(help="A backup.")], data: Dat
     """Fill an empty service, embedded or fleet, from a backup."""
     require_existing(folder)
     settings = service_settings(data, "restore")
-    from packhouse_shared.records.backup import restore
+    from packhouse.records.backup import restore
     from packhouse_shared.records.database import Database
     from packhouse_shared.store import open_store
 

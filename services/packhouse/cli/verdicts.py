@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from packhouse.cli.output import print_json
+from packhouse.operators.check import Verdict
 from packhouse_shared.errors import PackhouseError
-from packhouse_shared.operators.check import Verdict
 
 
 @contextmanager
@@ -27,7 +27,7 @@ def report(verdicts: list[Verdict], junit: Path | None, as_json: bool) -> bool:
     """Says whether every package loads."""
     passed = all(verdict.loads for verdict in verdicts)
     if junit:
-        from packhouse_shared.operators.junit import junit_report
+        from packhouse.operators.junit import junit_report
         from packhouse_shared.operators.writing import write_if_changed
 
         write_if_changed(junit, junit_report(verdicts))

@@ -33,8 +33,8 @@ def add_webhook(
     """Print the new webhook's id, and the secret that its deliveries are signed with."""
     from packhouse_shared.config.schema import validate
     from packhouse_shared.documents import Document, suggestion
-    from packhouse_shared.release.webhooks import EVENT_TYPES, CreatedWebhook, NewWebhook
     from packhouse_shared.text import read_text
+    from packhouse_shared.webhooks import EVENT_TYPES, CreatedWebhook, NewWebhook
 
     events: list[str] = []
     for word in split(",".join(event or ()).lower()):
@@ -59,8 +59,8 @@ def add_webhook(
 @webhooks.command("list")
 def list_webhooks(server: Server = None) -> None:
     """An address is shown without its path, which may be a secret."""
-    from packhouse_shared.release.webhooks import Webhook
     from packhouse_shared.rest import Page
+    from packhouse_shared.webhooks import Webhook
 
     with clients.builds(server) as client:
         for each in client.pages(Page[Webhook], "/v1/webhooks"):
@@ -97,8 +97,8 @@ def redeliver(webhook_id: Id, delivery: str, server: Server = None) -> None:
 def log(webhook_id: Id, limit: Limit = 20, server: Server = None) -> None:
     """Its deliveries, newest first, each with what every attempt met."""
     from packhouse.client import address
-    from packhouse_shared.release.webhooks import Delivery
     from packhouse_shared.rest import Page
+    from packhouse_shared.webhooks import Delivery
 
     with clients.builds(server) as client:
         for each in islice(
@@ -116,7 +116,7 @@ def add_trigger(file: ReleasePath, publish: Publish = False, server: Server = No
     """Store a release file. Print the address that checks it, and the secret to sign calls with."""
     from packhouse.release.file import load_release
     from packhouse.release.remote import request_for
-    from packhouse_shared.release.webhooks import CreatedTrigger
+    from packhouse_shared.webhooks import CreatedTrigger
 
     release = load_release(file)
     for index, (_, loaded) in enumerate(release.models):
@@ -132,8 +132,8 @@ def add_trigger(file: ReleasePath, publish: Publish = False, server: Server = No
 @triggers.command("list")
 def list_triggers(server: Server = None) -> None:
     """Oldest first."""
-    from packhouse_shared.release.webhooks import Trigger
     from packhouse_shared.rest import Page
+    from packhouse_shared.webhooks import Trigger
 
     with clients.builds(server) as client:
         for each in client.pages(Page[Trigger], "/v1/triggers"):

@@ -11,10 +11,10 @@ from urllib.parse import quote
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from packhouse_shared import owner_token
+from packhouse import owner_token
+from packhouse.client.settings import ClientSettings
 from packhouse_shared.errors import InputError, MachineError
 from packhouse_shared.rest import Page, Problem
-from packhouse_shared.settings.client import ClientSettings
 
 Result = TypeVar("Result")
 Model = TypeVar("Model", bound=BaseModel)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from packhouse.client._builds import Client
 from packhouse.client._session import address
-from packhouse_shared.release import rest
+from packhouse.release import rest
 from packhouse_shared.rest import Blob
 
 _POLL_SECONDS = 0.3

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from packhouse.operators.check import AppBuild
+from packhouse.release.pinned import Lock, PinnedModel
+from packhouse.release.policy import ModelChecks
+from packhouse.release.rest import AppPolicy
 from packhouse_shared.bench.results import PackageResult
 from packhouse_shared.manifest import Manifest
-from packhouse_shared.operators.check import AppBuild
-from packhouse_shared.release.pinned import Lock, PinnedModel
-from packhouse_shared.release.policy import ModelChecks
-from packhouse_shared.release.rest import AppPolicy
 
 
 @dataclass(frozen=True)

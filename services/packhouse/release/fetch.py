@@ -13,10 +13,10 @@ from pathlib import Path
 
 from packhouse.release.layout import lay_out
 from packhouse.release.layout.entries import Tree
+from packhouse.release.pinned import Lock
 from packhouse_shared import publishing
 from packhouse_shared.errors import InputError, RefusedError
 from packhouse_shared.hashing import hash_file
-from packhouse_shared.release.pinned import Lock
 from packhouse_shared.rest import Blob
 
 _INDEX, _OWNER, _PARTIAL = ".packhouse/files.json", ".packhouse/app", ".packhouse/partial"

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from packhouse.release.policy import MAX_APP_BUILDS, MAX_MODELS, PLATFORMS, ModelChoice, Policy, ReleaseBuild
+from packhouse.release.rest import AppPolicy, RequestedBuild
 from packhouse_shared.config import LoadedConfig, load_config
 from packhouse_shared.config.editors import also
 from packhouse_shared.config.files import locate
@@ -15,15 +17,6 @@ from packhouse_shared.documents import Document, load_document, suggestion
 from packhouse_shared.errors import InputError
 from packhouse_shared.operators.app import read_linked
 from packhouse_shared.operators.writing import list_text
-from packhouse_shared.release.policy import (
-    MAX_APP_BUILDS,
-    MAX_MODELS,
-    PLATFORMS,
-    ModelChoice,
-    Policy,
-    ReleaseBuild,
-)
-from packhouse_shared.release.rest import AppPolicy, RequestedBuild
 
 
 class ModelEntry(ModelChoice):

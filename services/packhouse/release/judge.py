@@ -4,8 +4,8 @@ from datetime import UTC, date, datetime
 
 from packhouse.release.checks import apps, models, runners, sizes
 from packhouse.release.plan import Plan
-from packhouse_shared.release.policy import Waiver
-from packhouse_shared.release.verdict import Finding, Kept, PackageSummary, Verdict
+from packhouse.release.policy import Waiver
+from packhouse.release.verdict import Finding, Kept, PackageSummary, Verdict
 
 
 def judge(plan: Plan) -> Verdict:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from packhouse.operators.check import AppBuild, Verdict, check
+from packhouse.release.pinned import PinnedModel, PinnedPackage
+from packhouse.release.policy import PLATFORMS, PlatformName
 from packhouse_shared.formats import FORMATS
 from packhouse_shared.interface import Dimension, Method, Port, Range, admits, format_shape
-from packhouse_shared.operators.check import AppBuild, Verdict, check
 from packhouse_shared.operators.versions import ios_release, system_level
-from packhouse_shared.release.pinned import PinnedModel, PinnedPackage
-from packhouse_shared.release.policy import PLATFORMS, PlatformName
 
 _APPLE_BACKENDS = ("CoreMLBackend", "MPSBackend")
 

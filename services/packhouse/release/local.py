@@ -9,15 +9,15 @@ from packhouse.release.file import LoadedRelease
 from packhouse.release.judge import judge
 from packhouse.release.lockfile import Outcome, read_lock
 from packhouse.release.objects import Objects
+from packhouse.release.pinned import Lock, PinnedModel
 from packhouse.release.plan import Plan
+from packhouse.release.policy import ModelChecks
 from packhouse_shared.config import LoadedConfig
 from packhouse_shared.config.load import placed
 from packhouse_shared.hashing import hash_files
 from packhouse_shared.manifest import Manifest
 from packhouse_shared.operators.lists import OperatorList
 from packhouse_shared.operators.reading import parse_list
-from packhouse_shared.release.pinned import Lock, PinnedModel
-from packhouse_shared.release.policy import ModelChecks
 from packhouse_shared.rest import Blob
 from packhouse_shared.text import read_text
 

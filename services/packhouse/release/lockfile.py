@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from packhouse.release.pinned import Lock
+from packhouse.release.rest import Envelope
+from packhouse.release.verdict import Verdict
 from packhouse_shared import publishing
 from packhouse_shared.errors import InputError, PackhouseError
-from packhouse_shared.release.pinned import Lock
-from packhouse_shared.release.rest import Envelope
-from packhouse_shared.release.verdict import Verdict
 from packhouse_shared.text import read_text
 
 Model = TypeVar("Model", bound=BaseModel)

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from packhouse.operators.check import AppBuild
 from packhouse.release.facts import Facts
 from packhouse.release.loading import best_package, lowest_system, offered, platform_of, runs_on
+from packhouse.release.pinned import Lock, PinnedModel, PinnedPackage
+from packhouse.release.policy import PLATFORMS, ModelChecks, Platform, PlatformName
+from packhouse.release.rest import RequestedBuild
 from packhouse_shared.formats import FORMATS
 from packhouse_shared.manifest import Package
 from packhouse_shared.operators.app import select
-from packhouse_shared.operators.check import AppBuild
 from packhouse_shared.operators.reading import parse_list
 from packhouse_shared.operators.versions import system_level
-from packhouse_shared.release.pinned import Lock, PinnedModel, PinnedPackage
-from packhouse_shared.release.policy import PLATFORMS, ModelChecks, Platform, PlatformName
-from packhouse_shared.release.rest import RequestedBuild
 from packhouse_shared.text import decode
 
 

@@ -9,9 +9,9 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from packhouse.release.pinned import LOCK_FILE, Lock
+from packhouse.release.rest import Envelope, PublicKey, Signature
 from packhouse_shared.errors import InputError, RefusedError
-from packhouse_shared.release.pinned import LOCK_FILE, Lock
-from packhouse_shared.release.rest import Envelope, PublicKey, Signature
 
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"

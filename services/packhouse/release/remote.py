@@ -6,10 +6,10 @@ from functools import partial
 from packhouse.client.releases import ReleaseClient
 from packhouse.release.file import LoadedRelease
 from packhouse.release.lockfile import Outcome
+from packhouse.release.rest import Release, ReleaseRequest, RequestedModel, Submitted, submission_hash
 from packhouse_shared.config import LoadedConfig, bundle
 from packhouse_shared.errors import CancelledError, InputError, MachineError, PackhouseError, RefusedError
 from packhouse_shared.events import Event
-from packhouse_shared.release.rest import Release, ReleaseRequest, RequestedModel, Submitted, submission_hash
 from packhouse_shared.rest import Priority
 
 Report = Callable[[str, Event], None]

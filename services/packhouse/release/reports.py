@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from xml.etree import ElementTree
 
-from packhouse_shared.release.verdict import Finding, PackageSummary, Verdict
+from packhouse.release.verdict import Finding, PackageSummary, Verdict
 from packhouse_shared.units import size_text
 
 # Controls, which XML can't hold and terminals obey, and the marks that reorder text.

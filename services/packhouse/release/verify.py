@@ -6,11 +6,11 @@ from packhouse.release import provenance
 from packhouse.release.fetch import is_right, strays, wrong_files
 from packhouse.release.layout import lay_out
 from packhouse.release.lockfile import parse, provenance_path
+from packhouse.release.pinned import Lock
 from packhouse.release.reports import showable
+from packhouse.release.rest import Envelope
+from packhouse.release.verdict import Finding
 from packhouse_shared.errors import RefusedError
-from packhouse_shared.release.pinned import Lock
-from packhouse_shared.release.rest import Envelope
-from packhouse_shared.release.verdict import Finding
 from packhouse_shared.rest import Blob
 from packhouse_shared.text import read_text
 

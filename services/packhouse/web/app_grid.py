@@ -5,15 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from packhouse.api.service import Service
+from packhouse.operators.check import AppBuild, Verdict, check_all
+from packhouse.operators.rest import AppModel
+from packhouse.records import browsing
+from packhouse.records.apps import StoredApp
+from packhouse.records.registry import StoredModel
 from packhouse.release.server.gathering import pin_build
 from packhouse.web.versions import version_builds
 from packhouse_shared.errors import PackhouseError
-from packhouse_shared.operators.check import AppBuild, Verdict, check_all
 from packhouse_shared.operators.needs import Needs
-from packhouse_shared.operators.rest import AppModel
-from packhouse_shared.records import browsing, builds
-from packhouse_shared.records.apps import StoredApp
-from packhouse_shared.records.registry import StoredModel
+from packhouse_shared.records import builds
 
 _NEWEST_BUILDS, _MOST_OLDER_BUILDS, _LATEST_VERSIONS = 6, 18, 4
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 
-from packhouse_shared.records import browsing
-from packhouse_shared.records.registry import StoredModel
+from packhouse.records import browsing
+from packhouse.records.registry import StoredModel
 
 
 def version_builds(model: StoredModel, latest: int, in_use: Collection[str]) -> dict[str, str]:

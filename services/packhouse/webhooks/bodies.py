@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from packhouse_shared.release.webhooks import Message, NewWebhook
+from packhouse_shared.webhooks import Message, NewWebhook
 
 _SLACK_TEXT_LIMIT = 3000
 

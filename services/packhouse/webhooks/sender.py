@@ -15,8 +15,8 @@ from packhouse_shared.errors import MachineError
 from packhouse_shared.logs import log
 from packhouse_shared.records import outbox
 from packhouse_shared.records.database import Database, Record
-from packhouse_shared.release.webhooks import Attempt, Message, NewWebhook
 from packhouse_shared.settings.service import ServiceSettings
+from packhouse_shared.webhooks import Attempt, Message, NewWebhook
 
 _LEASE_MARGIN_SECONDS = 2
 _LOG_SECONDS = 30 * 24 * 3600

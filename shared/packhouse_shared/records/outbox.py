@@ -14,8 +14,8 @@ from packhouse_shared.records import paging
 from packhouse_shared.records.database import NOW, Record, upsert
 from packhouse_shared.records.ids import keyed_id, new_id
 from packhouse_shared.records.tables import builds, deliveries, webhooks
-from packhouse_shared.release.webhooks import Attempt, Delivery, Message, NewWebhook, Webhook
 from packhouse_shared.rest import Page
+from packhouse_shared.webhooks import Attempt, Delivery, Message, NewWebhook, Webhook
 
 MAX_WEBHOOKS = 50
 _MOST_ATTEMPTS_KEPT = 50

@@ -14,7 +14,7 @@ from packhouse_shared.interface import Dimension, Port, Tensor
 from packhouse_shared.manifest import CapturedMethod
 from packhouse_workers.capture.flat import FlatMethod
 from packhouse_workers.capture.inputs import SettledMethod, settle
-from packhouse_workers.capture.operators import operator_calls
+from packhouse_workers.capture.logged_calls import operator_calls
 from packhouse_workers.capture.preprocessing import add_stock_samples, check_images, fit_tokenizer
 from packhouse_workers.capture.routes import capture_program
 from packhouse_workers.capture.samples import Sampler

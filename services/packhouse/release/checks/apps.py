@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
+from packhouse.operators.check import Verdict as Loading
 from packhouse.release.checks.findings import about, finding
 from packhouse.release.loading import best_package, lowest_system, offered
+from packhouse.release.pinned import PinnedModel, PinnedPackage
 from packhouse.release.plan import PlacedBuild, Plan
+from packhouse.release.policy import CheckName
+from packhouse.release.verdict import Finding, Kept, Outcome
 from packhouse_shared.formats import FORMATS
-from packhouse_shared.operators.check import Verdict as Loading
 from packhouse_shared.operators.versions import system_level
-from packhouse_shared.release.pinned import PinnedModel, PinnedPackage
-from packhouse_shared.release.policy import CheckName
-from packhouse_shared.release.verdict import Finding, Kept, Outcome
 
 
 def platforms(plan: Plan) -> Iterator[Finding]:

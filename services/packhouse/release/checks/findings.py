@@ -3,8 +3,8 @@
 from typing import Any
 
 from packhouse.release.plan import Shipping
-from packhouse_shared.release.policy import CheckName
-from packhouse_shared.release.verdict import Finding, Outcome
+from packhouse.release.policy import CheckName
+from packhouse.release.verdict import Finding, Outcome
 
 
 def about(item: Shipping, check: CheckName, outcome: Outcome | bool, message: str, **more: Any) -> Finding:

@@ -7,7 +7,7 @@ from packhouse.release.checks.findings import about, finding
 from packhouse.release.layout.entries import namesakes
 from packhouse.release.loading import interface_changes
 from packhouse.release.plan import Plan, Shipping
-from packhouse_shared.release.verdict import Finding
+from packhouse.release.verdict import Finding
 
 
 def builds(plan: Plan) -> Iterator[Finding]:

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from packhouse.bench.compare import compare
 from packhouse.release.checks.findings import about, finding
 from packhouse.release.checks.sizes import no_baseline
+from packhouse.release.pinned import PinnedPackage
 from packhouse.release.plan import Plan, Shipping
-from packhouse_shared.bench.compare import compare
+from packhouse.release.policy import RUNNER_LIMITS, CheckName, RunnerLimits, share_of
+from packhouse.release.verdict import Finding
 from packhouse_shared.bench.results import ComputeUnits, PackageResult, Run
-from packhouse_shared.release.pinned import PinnedPackage
-from packhouse_shared.release.policy import RUNNER_LIMITS, CheckName, RunnerLimits, share_of
-from packhouse_shared.release.verdict import Finding
 from packhouse_shared.units import size_text
 
 

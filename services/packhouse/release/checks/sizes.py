@@ -5,8 +5,8 @@ from typing import Any
 
 from packhouse.release.checks.findings import finding
 from packhouse.release.plan import Plan
-from packhouse_shared.release.policy import CheckName, allowed_growth
-from packhouse_shared.release.verdict import Finding
+from packhouse.release.policy import CheckName, allowed_growth
+from packhouse.release.verdict import Finding
 from packhouse_shared.units import size_text
 
 

@@ -5,9 +5,9 @@ from functools import partial
 
 from packhouse.release.layout import android, swift
 from packhouse.release.layout.entries import Entry, Tree, entries
+from packhouse.release.pinned import Lock
 from packhouse_shared.formats import FORMATS
 from packhouse_shared.operators.app import app_files, select
-from packhouse_shared.release.pinned import Lock
 from packhouse_shared.rest import Blob
 
 # Gives the bytes of a pinned file, given its path in the tree. The generated code is made from a few of them.

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from packhouse.release.loading import lowest_system
+from packhouse.release.pinned import PinnedModel, PinnedPackage
+from packhouse.release.policy import PlatformName
 from packhouse_shared.operators.versions import system_level
-from packhouse_shared.release.pinned import PinnedModel, PinnedPackage
-from packhouse_shared.release.policy import PlatformName
 from packhouse_shared.rest import Blob
 
 NOTICE = "Written by `packhouse release fetch`. Do not edit."

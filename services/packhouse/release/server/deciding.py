@@ -2,20 +2,21 @@
 
 from dataclasses import dataclass
 
+from packhouse.records import releases
+from packhouse.records.registry import RolledBackError, VersionTakenError
 from packhouse.release.checks.runners import outstanding
 from packhouse.release.judge import judge
 from packhouse.release.plan import Plan
+from packhouse.release.rest import ReleaseRequest
 from packhouse.release.server import measuring
 from packhouse.release.server.gathering import gather
 from packhouse.release.server.publishing import publish
 from packhouse.release.server.signing import attest, signing_key
+from packhouse.release.verdict import Verdict
 from packhouse_shared.errors import MachineError, PackhouseError
 from packhouse_shared.logs import log
-from packhouse_shared.records import builds, outbox, releases
+from packhouse_shared.records import builds, outbox
 from packhouse_shared.records.database import Database, Record
-from packhouse_shared.records.registry import RolledBackError, VersionTakenError
-from packhouse_shared.release.rest import ReleaseRequest
-from packhouse_shared.release.verdict import Verdict
 from packhouse_shared.settings.service import ServiceSettings
 from packhouse_shared.store import DamagedError, Store
 

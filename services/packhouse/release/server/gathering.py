@@ -4,18 +4,19 @@ from functools import cache, lru_cache, partial
 
 from sqlalchemy import Connection
 
+from packhouse.operators.check import AppBuild, Verdict
+from packhouse.records import apps, releases
+from packhouse.records.registry import StoredModel
 from packhouse.release.facts import BuiltModel, Facts, Records, failures_of
 from packhouse.release.loading import first_usable
+from packhouse.release.pinned import PinnedModel, PinnedPackage
+from packhouse.release.policy import ModelChecks
+from packhouse.release.rest import ReleaseRequest
 from packhouse_shared.errors import InputError
-from packhouse_shared.operators.check import AppBuild, Verdict
 from packhouse_shared.operators.lists import OperatorList
 from packhouse_shared.operators.reading import parse_list
-from packhouse_shared.records import apps, benchmarks, blobs, builds, releases
+from packhouse_shared.records import benchmarks, blobs, builds
 from packhouse_shared.records.database import Database
-from packhouse_shared.records.registry import StoredModel
-from packhouse_shared.release.pinned import PinnedModel, PinnedPackage
-from packhouse_shared.release.policy import ModelChecks
-from packhouse_shared.release.rest import ReleaseRequest
 from packhouse_shared.rest import Build
 from packhouse_shared.store import Key, Store
 from packhouse_shared.text import decode

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, select
 
+from packhouse.records import runners
 from packhouse.release.checks.runners import Measurement
 from packhouse_shared.config.benchmarks import BenchmarkConfig
-from packhouse_shared.records import benchmarks, builds, runners, tables
+from packhouse_shared.records import benchmarks, builds, tables
 from packhouse_shared.records.database import NOW, Record
 from packhouse_shared.rest import ACTIVE
 

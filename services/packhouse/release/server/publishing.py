@@ -2,13 +2,13 @@
 
 from sqlalchemy import Connection
 
+from packhouse.operators.builds import BuildFacts
+from packhouse.operators.rest import AppModel
+from packhouse.records import apps
+from packhouse.records.registry import RolledBackError, StoredModel
 from packhouse.release.plan import Plan
-from packhouse_shared.operators.builds import BuildFacts
-from packhouse_shared.operators.rest import AppModel
-from packhouse_shared.records import apps
+from packhouse.release.policy import DEFAULT_CHANNEL
 from packhouse_shared.records.database import Record
-from packhouse_shared.records.registry import RolledBackError, StoredModel
-from packhouse_shared.release.policy import DEFAULT_CHANNEL
 
 
 def publish(connection: Connection, release: Record, plan: Plan) -> None:

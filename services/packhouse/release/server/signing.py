@@ -5,12 +5,12 @@ from functools import lru_cache
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from packhouse.records import releases
 from packhouse.release import provenance
-from packhouse_shared.records import releases
+from packhouse.release.pinned import Lock
+from packhouse.release.rest import Envelope, ReleaseRequest
+from packhouse.release.verdict import Verdict
 from packhouse_shared.records.database import Database, Record
-from packhouse_shared.release.pinned import Lock
-from packhouse_shared.release.rest import Envelope, ReleaseRequest
-from packhouse_shared.release.verdict import Verdict
 from packhouse_shared.settings.service import ServiceSettings
 
 

@@ -6,12 +6,12 @@ from fastapi import Request, Response
 
 from packhouse.api import apps as api
 from packhouse.api.service import TheService
+from packhouse.operators.check import AppBuild
 from packhouse.web.app_grid import grid
 from packhouse.web.pages.frame import PAGE_SIZE, page, page_router
 from packhouse.web.pages.visitor import Visitor
 from packhouse_shared.config.schema import Name
 from packhouse_shared.operators.changes import Item, additions
-from packhouse_shared.operators.check import AppBuild
 from packhouse_shared.operators.lists import OperatorList
 
 router = page_router()

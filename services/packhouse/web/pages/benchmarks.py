@@ -7,16 +7,16 @@ from fastapi import Request, Response
 from packhouse.api import benchmarks as api
 from packhouse.api.auth import require
 from packhouse.api.service import Service, TheService
+from packhouse.bench.compare import Comparison, compare
+from packhouse.records import browsing
 from packhouse.web import formatting
 from packhouse.web.charts import Axis, Bar, Dot, Plot, Series, bars, plot
 from packhouse.web.pages.frame import page, page_router, redirect
 from packhouse.web.pages.visitor import OptionalId, Visitor
 from packhouse_shared.bench.cases import Case
-from packhouse_shared.bench.compare import Comparison, compare
 from packhouse_shared.bench.rest import Benchmark
 from packhouse_shared.bench.results import Device, PackageResult, Run, Total, compute_type
 from packhouse_shared.errors import InputError
-from packhouse_shared.records import browsing
 from packhouse_shared.records.access import Scope
 from packhouse_shared.rest import ACTIVE, BuildSummary
 

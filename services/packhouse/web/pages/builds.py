@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from packhouse.api.auth import require
 from packhouse.api.builds import BuildId, cancel_build, own_build
 from packhouse.api.service import TheService
+from packhouse.records import browsing
 from packhouse.web.build_view import BuildView
 from packhouse.web.pages.frame import PAGE_SIZE, page, page_router, redirect
 from packhouse.web.pages.trying import MOST_CHARACTERS, kind_taken, triable
@@ -15,7 +16,7 @@ from packhouse.web.pages.visitor import OptionalId, Visitor
 from packhouse_shared import rest
 from packhouse_shared.config.build import Source
 from packhouse_shared.events import Event
-from packhouse_shared.records import benchmarks, browsing, builds, journal, trials
+from packhouse_shared.records import benchmarks, builds, journal, trials
 from packhouse_shared.records.access import Caller, Scope
 
 router = page_router()

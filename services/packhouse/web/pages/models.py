@@ -10,6 +10,8 @@ from sqlalchemy import Connection
 from packhouse.api.builds import own_build
 from packhouse.api.models import Part
 from packhouse.api.service import TheService
+from packhouse.records import browsing
+from packhouse.records.registry import StoredModel
 from packhouse.web import formatting
 from packhouse.web.build_view import as_yaml
 from packhouse.web.charts import Axis, Dot, Plot, Series, plot
@@ -22,9 +24,8 @@ from packhouse_shared.errors import InputError
 from packhouse_shared.figures import FIGURES
 from packhouse_shared.interface import format_shape
 from packhouse_shared.manifest import Manifest, Package
-from packhouse_shared.records import benchmarks, browsing
+from packhouse_shared.records import benchmarks
 from packhouse_shared.records.access import Caller
-from packhouse_shared.records.registry import StoredModel
 
 router = page_router()
 

@@ -4,10 +4,10 @@ from fastapi import Request, Response
 
 from packhouse.api import releases as api
 from packhouse.api.service import TheService
+from packhouse.records import apps, browsing
 from packhouse.web.pages.frame import PAGE_SIZE, page, page_router
 from packhouse.web.pages.visitor import OptionalId, Visitor
 from packhouse_shared.config.schema import Name
-from packhouse_shared.records import apps, browsing
 
 router = page_router()
 

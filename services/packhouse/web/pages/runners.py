@@ -5,9 +5,10 @@ from operator import attrgetter
 from fastapi import Request, Response
 
 from packhouse.api.service import TheService
+from packhouse.records import browsing, runners
 from packhouse.web.pages.frame import page, page_router
 from packhouse.web.pages.visitor import Visitor
-from packhouse_shared.records import benchmarks, browsing, runners
+from packhouse_shared.records import benchmarks
 from packhouse_shared.records.queue import QUEUES
 from packhouse_shared.rest import ACTIVE
 

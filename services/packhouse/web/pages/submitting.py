@@ -8,6 +8,8 @@ from fastapi import Depends, Request, Response
 from packhouse.api.auth import require
 from packhouse.api.builds import BuildId, accept, own_build
 from packhouse.api.service import TheService
+from packhouse.records import browsing
+from packhouse.records.submission import Request as BuildRequest
 from packhouse.web import config_text
 from packhouse.web.pages.frame import page, page_router, redirect
 from packhouse.web.pages.visitor import Form, OptionalId, Visitor
@@ -16,9 +18,8 @@ from packhouse_shared.config.files import named_paths
 from packhouse_shared.config.schema import validate
 from packhouse_shared.documents import parse_document
 from packhouse_shared.errors import InputError
-from packhouse_shared.records import blobs, browsing
+from packhouse_shared.records import blobs
 from packhouse_shared.records.access import Scope
-from packhouse_shared.records.submission import Request as BuildRequest
 from packhouse_shared.rest import Priority
 from packhouse_shared.text import decode
 

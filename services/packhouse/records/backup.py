@@ -10,9 +10,9 @@ from pathlib import Path
 
 from sqlalchemy import JSON, Connection, MetaData, Table, func, insert, inspect, select, update
 
+from packhouse.records.backup_folder import BackupFolder, TableRow
 from packhouse_shared.errors import InputError, MachineError
 from packhouse_shared.records import schema
-from packhouse_shared.records.backup_folder import BackupFolder, TableRow
 from packhouse_shared.records.blobs import read as read_blob
 from packhouse_shared.records.database import Database, is_postgres
 from packhouse_shared.records.ids import new_id

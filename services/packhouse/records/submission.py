@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Insert, bindparam, select, update
 
+from packhouse.release.rest import submission_hash
 from packhouse_shared import rest
 from packhouse_shared.config import BuildConfig
 from packhouse_shared.errors import InputError, MachineError
@@ -14,7 +15,6 @@ from packhouse_shared.records import blobs, builds, queue, tables
 from packhouse_shared.records.database import NOW, upsert
 from packhouse_shared.records.ids import new_id
 from packhouse_shared.records.tables import jobs, requests
-from packhouse_shared.release.rest import submission_hash
 
 _EARLIER = select(requests).where(
     requests.c.project.in_(bindparam("owners", expanding=True)),

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from packhouse_shared.release.policy import CheckName
+from packhouse.release.policy import CheckName
 
 Outcome = Literal["passed", "failed", "unmeasured", "waived", "unchecked"]
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, exists, func, select, update
 
+from packhouse.records import runners
 from packhouse_shared.bench.builds import PackageWork
 from packhouse_shared.bench.cases import Case
 from packhouse_shared.bench.rest import Lease, Offer, Outcome, Receipt, Report, Runner
@@ -16,7 +17,7 @@ from packhouse_shared.bench.results import Measurement
 from packhouse_shared.bench.schedule import MAX_BATCH, batch_size, make_plan, out_of_time
 from packhouse_shared.config.benchmarks import BenchmarkConfig
 from packhouse_shared.errors import InputError
-from packhouse_shared.records import outbox, runners
+from packhouse_shared.records import outbox
 from packhouse_shared.records.benchmarks import PACKAGE_RESULTS, UNFINISHED, abilities, find
 from packhouse_shared.records.database import NOW, Database, upsert
 from packhouse_shared.records.tables import benchmark_items as items

@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from packhouse.release.pinned import PinnedModel
+from packhouse.release.policy import MAX_APP_BUILDS, MAX_MODELS, ModelChoice, Policy, ReleaseBuild
+from packhouse.release.verdict import Verdict
 from packhouse_shared.config.schema import Name
 from packhouse_shared.hashing import fingerprint
 from packhouse_shared.interface import Method
-from packhouse_shared.release.pinned import PinnedModel
-from packhouse_shared.release.policy import MAX_APP_BUILDS, MAX_MODELS, ModelChoice, Policy, ReleaseBuild
-from packhouse_shared.release.verdict import Verdict
 from packhouse_shared.rest import Artifact, Sha256
 
 Id = Annotated[str, Field(min_length=1, max_length=64)]

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from packhouse_shared.bench.compare import Change, Comparison
+from packhouse.bench.compare import Change, Comparison
 from packhouse_shared.bench.results import Run
 from packhouse_shared.errors import InputError
 from packhouse_shared.text import read_text

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 
 from sqlalchemy import select
 
-from packhouse_shared.operators.rest import AppModel
-from packhouse_shared.records import apps
-from packhouse_shared.records.registry import StoredModel
+from packhouse.operators.rest import AppModel
+from packhouse.records import apps
+from packhouse.records.registry import StoredModel
+from packhouse.release.policy import DEFAULT_CHANNEL
 from packhouse_shared.records.tables import app_models
-from packhouse_shared.release.policy import DEFAULT_CHANNEL
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
+from packhouse.release.policy import PlatformName
 from packhouse_shared.config.schema import Name
 from packhouse_shared.hashing import hash_listing
 from packhouse_shared.interface import Method
@@ -13,7 +14,6 @@ from packhouse_shared.manifest import Manifest, SourceRecord, Verification
 from packhouse_shared.operators.lists import OperatorList
 from packhouse_shared.operators.manifests import recorded_needs
 from packhouse_shared.operators.needs import Needs, PackageNeeds
-from packhouse_shared.release.policy import PlatformName
 from packhouse_shared.rest import Blob, Sha256
 
 LOCK_FILE = "packhouse.lock"

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, RowMapping, Table, delete, func, insert, select
 
+from packhouse.release import rest
+from packhouse.release.pinned import PinnedModel
 from packhouse_shared.errors import InputError
 from packhouse_shared.records import outbox, paging
 from packhouse_shared.records.access import Caller
@@ -17,8 +19,6 @@ from packhouse_shared.records.tables import (
     models,
     tokens,
 )
-from packhouse_shared.release import rest
-from packhouse_shared.release.pinned import PinnedModel
 from packhouse_shared.rest import Page
 
 

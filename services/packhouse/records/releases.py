@@ -7,11 +7,14 @@ from unicodedata import normalize
 
 from sqlalchemy import Connection, delete, func, insert, select, update
 
+from packhouse.records.registry import StoredModel
+from packhouse.release import rest
+from packhouse.release.pinned import Lock
+from packhouse.release.verdict import Verdict
 from packhouse_shared.errors import InputError
 from packhouse_shared.records import blobs, outbox, paging
 from packhouse_shared.records.database import NOW, Record, upsert
 from packhouse_shared.records.ids import keyed_id, new_id
-from packhouse_shared.records.registry import StoredModel
 from packhouse_shared.records.tables import (
     apps,
     builds,
@@ -21,9 +24,6 @@ from packhouse_shared.records.tables import (
     signing_keys,
     triggers,
 )
-from packhouse_shared.release import rest
-from packhouse_shared.release.pinned import Lock
-from packhouse_shared.release.verdict import Verdict
 from packhouse_shared.rest import Page
 
 MAX_TRIGGERS = 100

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_validator
 
+from packhouse.operators.builds import BuildFacts
 from packhouse_shared.bench.results import ComputeUnits
 from packhouse_shared.config.benchmarks import Duration
 from packhouse_shared.config.editors import DECIMAL, Typed, either, only, text, words
@@ -13,7 +14,6 @@ from packhouse_shared.config.gates import Decibels, Portion
 from packhouse_shared.config.schema import Name, OneOrMore, Section, Size, match_word, problem, spelled
 from packhouse_shared.errors import InputError
 from packhouse_shared.formats import SPELLINGS, FormatName
-from packhouse_shared.operators.builds import BuildFacts
 from packhouse_shared.operators.versions import ios_release
 
 MAX_MODELS = 500

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from xml.etree import ElementTree
 
-from packhouse_shared.operators.check import Verdict
+from packhouse.operators.check import Verdict
 
 
 def _legal(text: str) -> str:

@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
+from packhouse.operators.check import AppBuild
 from packhouse_shared.config.load import placed
 from packhouse_shared.config.schema import FilePath, Name, OneOrMore, Section, problem, spelled, validate
 from packhouse_shared.documents import Document, canonical_key, load_document
 from packhouse_shared.errors import InputError
 from packhouse_shared.formats import SPELLINGS, FormatName
 from packhouse_shared.operators.app import read_linked
-from packhouse_shared.operators.check import AppBuild
 from packhouse_shared.operators.lists import OperatorList
 from packhouse_shared.operators.versions import ios_release, release
 

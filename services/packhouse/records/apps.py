@@ -5,10 +5,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, Table, and_, delete, func, select, update
 
+from packhouse.operators import rest
+from packhouse.operators.builds import BuildFacts
+from packhouse.operators.check import AppBuild
 from packhouse_shared.errors import InputError
-from packhouse_shared.operators import app, rest
-from packhouse_shared.operators.builds import BuildFacts
-from packhouse_shared.operators.check import AppBuild
+from packhouse_shared.operators import app
 from packhouse_shared.operators.lists import OperatorList
 from packhouse_shared.operators.needs import Needs
 from packhouse_shared.operators.reading import parse_list

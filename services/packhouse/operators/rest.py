@@ -5,11 +5,11 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from packhouse.operators.builds import BuildFacts
+from packhouse.operators.check import Verdict
 from packhouse_shared.config.build import MAX_TARGETS
 from packhouse_shared.config.schema import Name, problem
-from packhouse_shared.operators.builds import BuildFacts
 from packhouse_shared.operators.changes import Item
-from packhouse_shared.operators.check import Verdict
 from packhouse_shared.operators.needs import PackageNeeds
 
 MAX_MODELS = 1000
