@@ -47,9 +47,9 @@ HAZARDS = {
 def test_keeps_few_operators_in_fp32(name):
     hazard, most = HAZARDS[name]
     capture = Capture({"case": lambda seq, *, before=harmless(): hazard(before(seq))}, samples=12)
-    assert build(capture, HALF, skip=["keep-fp32"], diagnose=True).wrong(30)
+    assert build(capture, HALF, skip=["keep-fp32", "steady-norms"], diagnose=True).wrong(30)
 
-    built = build(capture, HALF, diagnose=True)
+    built = build(capture, HALF, skip=["steady-norms"], diagnose=True)
     assert built.wrong(33) == {}
     assert 1 <= len(built.repairs["keep-fp32"]) <= most
     assert all("test_half.py:" in each and "before" not in each for each in built.repairs["keep-fp32"])
@@ -65,7 +65,7 @@ def test_finds_the_one_bad_block_of_a_deep_stack():
             seq = own_norm(seq * 500) if number == 17 else seq
         return seq
 
-    built = build(Capture({"case": stack}, samples=8), HALF, diagnose=True)
+    built = build(Capture({"case": stack}, samples=8), HALF, skip=["steady-norms"], diagnose=True)
     assert built.wrong(36) == {}
     assert not any("blocks" in each for each in built.repairs["keep-fp32"])
 

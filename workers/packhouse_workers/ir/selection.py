@@ -25,6 +25,8 @@ def selects(node: Node, changing: set[Node]) -> bool:
     """`changing` holds the nodes that are computed from the inputs' values."""
     if node.target is aten.index.Tensor:
         return any(is_mask(each) and each in changing for each in node.args[1])  # type: ignore[union-attr]
+    if node.target is aten.masked_select.default:
+        return node.args[1] in changing
     is_choice = node.target in _SPELLINGS or torch.Tag.dynamic_output_shape in getattr(
         node.target, "tags", ()
     )
