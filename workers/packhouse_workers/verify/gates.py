@@ -184,7 +184,7 @@ def task_gates(task: TaskVerification, gates: Gates) -> list[GateResult]:
             continue
         passed = figure.badness(value) <= figure.badness(limit)
         message = (
-            f"against {task.reference} on {task.samples} samples: {figure.text(value)}, "
+            f"{figure.text(value)} against {task.reference}, "
             f"and {limit:{figure.form}} is {'allowed' if figure.is_error else 'needed'}"
         )
         results.append(GateResult(name=figure.gate, limit=limit, value=value, passed=passed, message=message))

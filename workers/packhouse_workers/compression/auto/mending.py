@@ -1,5 +1,6 @@
 """Mends a named scheme that missed its gates: by the corrections, then by a few layers one step up."""
 
+import math
 from dataclasses import dataclass, field
 
 from packhouse_shared.config import Gates, Target
@@ -59,7 +60,9 @@ def mend(subject: Graphs, target: Target, gates: Gates, capture: SavedCapture, l
     mended.causes = [_main_cause(target, options)]
     # The user's own choices stay.
     free = options.keys() - overridden(target.overrides, recipe).keys()
-    worst = _worst_layers(options, free) if ledger.allows("widen-layers") else []
+    size = sum(own[0].size_bytes for own in options.values())
+    room = min(_MOST_GROWTH * size, (gates.max_size or math.inf) - subject.other_bytes() - size)
+    worst = _worst_layers(options, free, room) if ledger.allows("widen-layers") else []
     count = 1
     while count < len(worst) and not is_enough(recipe | {name: offered[name][1] for name in worst[:count]}):
         count *= 2
@@ -82,11 +85,11 @@ def _step_up(scheme: Scheme) -> Scheme:
     return parse_scheme("int8") if is_narrow else Scheme()
 
 
-def _worst_layers(options: dict[str, list[Option]], free: set[str]) -> list[str]:
+def _worst_layers(options: dict[str, list[Option]], free: set[str], room: float) -> list[str]:
     """By the error that each saves for a byte."""
     gains = {name: own[0].error - own[-1].error for name, own in options.items() if name in free}
     costs = {name: max(options[name][-1].size_bytes - options[name][0].size_bytes, 1) for name in gains}
-    room, chosen = _MOST_GROWTH * sum(own[0].size_bytes for own in options.values()), []
+    chosen: list[str] = []
     # A small layer is a bargain only if it matters at all.
     least = sum(gains.values()) / max(len(gains), 1) / 2
     for name in sorted(gains, key=lambda name: (-gains[name] / costs[name], name)):
