@@ -129,10 +129,9 @@ class BuildConfig(MethodConfig):
         for index, target in enumerate(self.targets):
             if isinstance(target, ExecuTorchTarget) and target.min_os and target.backend != "coreml":
                 raise problem("applies only with `backend: coreml`", "targets", index, "min_os")
-            for place, method in [
-                ((), self),
-                *((("methods", name), each) for name, each in self.methods.items()),
-            ]:
+            methods: dict[tuple[str, ...], MethodConfig] = {(): self}
+            methods |= {("methods", name): each for name, each in self.methods.items()}
+            for place, method in methods.items():
                 for name, each in method.inputs.items():
                     if objection := target.shape_objection(each.shape or ()):
                         raise problem(objection, *place, "inputs", name, "shape")

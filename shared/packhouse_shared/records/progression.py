@@ -53,7 +53,7 @@ def give_up(connection: Connection, build: Record, job: Record, error: Packhouse
     if job.number == CAPTURE:
         end(connection, job, {"status": "failed"})
         config = None if cause else _readable_config(build)
-        builds.end(connection, build.id, "failed", tally, config and workflow.refused(config, error))
+        builds.end(connection, build.id, "failed", tally, workflow.refused(config, error) if config else None)
     else:
         result = TargetResult(failure=Failure.of(job.target, "build", error))
         end(connection, job, {"status": "failed", "result": result.model_dump_json()})

@@ -49,7 +49,7 @@ class PackedSequences(TorchFunctionMode):
 def _spread(data: Tensor, mask: Tensor) -> Tensor:
     """As [steps, batch, ...]. Padding repeats other rows."""
     places = (mask.flatten().long().cumsum(0) - 1).clamp(min=0)
-    return data.index_select(0, places).unflatten(0, mask.shape)  # type: ignore[no-untyped-call, no-any-return]
+    return data.index_select(0, places).unflatten(0, mask.shape)  # type: ignore[no-any-return]
 
 
 def _unpack(data: Tensor, mask: Tensor, batch_first: bool, fill: float, total: int) -> tuple[Tensor, Tensor]:

@@ -67,7 +67,7 @@ class TaskedModel:
         cases = list(packer.cases(task, eager, learnt))
         save_cases(out, cases, packer.reference, "stock" if self._is_stock else "real")
         texts = task.file.generation or task.file.text
-        index.is_stock, index.tokenizer = self._is_stock, texts and texts.tokenizer
+        index.is_stock, index.tokenizer = self._is_stock, texts.tokenizer if texts else None
 
 
 class _Eager:

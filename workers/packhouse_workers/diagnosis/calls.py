@@ -39,8 +39,12 @@ def record(
     def note(node: Node, values: dict[Node, Any], result: Any) -> None:
         is_operator = isinstance(node.target, torch._ops.OpOverload) and tensors_in(node)
         # A cache works only as state, so it can't be tried alone.
-        is_operator = is_operator and node.target not in CACHE_OPERATORS
-        if is_operator and wanted(node) and signature(node) not in calls:
+        if (
+            is_operator
+            and node.target not in CACHE_OPERATORS
+            and wanted(node)
+            and signature(node) not in calls
+        ):
             numbers: list[Any] = (
                 [None] if isinstance(result, Tensor) else [user.args[1] for user in node.users]
             )

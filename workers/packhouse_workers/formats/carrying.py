@@ -34,8 +34,7 @@ class Carrying(ABC):
 
     def run(self, method: Method, features: Tensors) -> Tensors:
         state = self._state.get(method.name) or {
-            each.name: np.zeros(each.shape, each.dtype)  # type: ignore[type-var]
-            for each in method.state
+            each.name: np.zeros(each.shape, each.dtype) for each in method.state
         }
         try:
             results = self.call(method, {name: each.numpy() for name, each in features.items()}, state)

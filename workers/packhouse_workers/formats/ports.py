@@ -5,7 +5,7 @@ import re
 import torch
 
 from packhouse_shared.formats import update_name
-from packhouse_shared.interface import Method, Tensor
+from packhouse_shared.interface import Feature, Method, Tensor
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.nodes import value
 from packhouse_workers.ir.tensors import distinct_names, dtype_name
@@ -15,7 +15,7 @@ from packhouse_workers.repairs.boundary import Boundary
 def name_features(method: Method, prefix: str = "") -> None:
     """Makes each name an identifier that no other feature or state has."""
     features = [port.feature for port in (*method.inputs, *method.outputs) if port.feature]
-    named = [*features, *method.state]
+    named: list[Feature | Tensor] = [*features, *method.state]
     wanted = [prefix + re.sub(r"\W", "_", each.name, flags=re.ASCII) for each in named]
     updates = [update_name(name) for name in wanted[len(features) :]]
     for each, name in zip(named, distinct_names(wanted, updates), strict=True):

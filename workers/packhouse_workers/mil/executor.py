@@ -120,7 +120,7 @@ class _Run:
         self._precision = precision
         self._last_uses = last_uses
         self._observer = observer
-        self._values: dict[Variable, Any] = {}
+        self._values: dict[Operand, Any] = {}
 
     def block(self, block: Block, arguments: list[Any]) -> list[Any]:
         if block not in self._last_uses:

@@ -38,7 +38,8 @@ def _norm_around(graph: Graph, mean: Node) -> tuple[Node, float, Node] | None:
     x, (total,) = square.args[0], mean.users
     if total.target not in (aten.add.Tensor, aten.add.Scalar) or len(total.users) != 1 or total.kwargs:
         return None
-    epsilon, (root,) = graph.constants.get(total.args[1], total.args[1]), total.users
+    added, (root,) = arguments(total)[1], total.users
+    epsilon = graph.constants.get(added, added)
     if isinstance(epsilon, Node) or torch.as_tensor(epsilon).numel() != 1 or epsilon <= 0:
         return None
     is_inverse = root.target is aten.rsqrt.default or _is_power(root, -0.5)
@@ -58,4 +59,4 @@ def _is_square(node: Node) -> bool:
 
 
 def _is_power(node: Node, exponent: float) -> bool:
-    return node.target is aten.pow.Tensor_Scalar and node.args[1] == exponent
+    return node.target is aten.pow.Tensor_Scalar and bool(node.args[1] == exponent)

@@ -23,4 +23,4 @@ def suitable_task(source: SourceModel) -> TaskName | None:
 def load_task(assets: Path) -> Task | None:
     """None for a package of plain tensors."""
     file = read_task_file(assets)
-    return file and packer_of(file.task).task_class(file, assets)
+    return packer_of(file.task).task_class(file, assets) if file else None

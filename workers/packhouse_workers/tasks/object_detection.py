@@ -81,7 +81,8 @@ class _Packer(PicturePacker):
         if {"logits", "pred_boxes"} <= results.keys():
             return boxes.from_queries(results["logits"], results["pred_boxes"], classes), iou
         named = {"boxes", "scores"} <= results.keys()
-        corners, scores, *_ = (results["boxes"], results["scores"]) if named else (*results.values(), None)
+        corners, *others = [results["boxes"], results["scores"]] if named else list(results.values())
+        scores = next(iter(others), None)
         if scores is None or corners.dim() != 3 or (*corners.shape[:2], classes) != tuple(scores.shape):
             given = ", ".join(f"{name} {list(each.shape)}" for name, each in results.items())
             raise InputError(

@@ -23,7 +23,7 @@ class Remembering:
             return self._runtime.run(method, features)
         digest = hashlib.sha256(repr([method.name, *(each.shape for each in features.values())]).encode())
         for tensor in features.values():
-            digest.update(tensor.flatten().view(torch.uint8).numpy())
+            digest.update(tensor.flatten().view(torch.uint8).numpy().data)
         if (key := digest.digest()) in self._results:
             return self._results[key]
         results = self._runtime.run(method, features)

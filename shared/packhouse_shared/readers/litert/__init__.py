@@ -29,7 +29,7 @@ def _read(buffer: Buffer) -> SavedGraphs:
     oldest = metadata.get("min_runtime_version", b"").strip(b"\0").decode(errors="replace")
     saved.about = {"description": model.text(3), "min_runtime_version": oldest}
     codes = [_operator(each) for each in model.tables(1)]
-    weights = {}
+    weights: dict[int, str] = {}
     for graph in model.tables(2):
         for operator in graph.tables(3):
             if (index := operator.number(0, "I")) >= len(codes):

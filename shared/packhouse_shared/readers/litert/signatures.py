@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from typing import Any
 
 from packhouse_shared.config.targets import LiteRTTarget
 from packhouse_shared.errors import Cause, RefusedError
@@ -30,9 +31,9 @@ def signatures(method: Method) -> dict[str, Shapes]:
         raise RefusedError(
             f"{method.name} has over {_MOST_SIGNATURES} choices of sizes; list fewer for LiteRT"
         )
-    found = {}
+    found: dict[str, Any] = {}
     for pick in picks:
         chosen: dict[object, int] = dict(zip(lists, pick, strict=True))
         name = "_".join([method.name, *map(str, pick)])
-        found[name] = [[chosen.get(axis, axis) for axis in each] for each in axes]  # type: ignore[arg-type]
+        found[name] = [[chosen.get(axis, axis) for axis in each] for each in axes]
     return found

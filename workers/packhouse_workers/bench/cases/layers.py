@@ -57,7 +57,7 @@ POOLING: Cases = {
         F.max_pool1d(seq, 3, 2, return_indices=True),
     ),
     "max_volume": lambda vol: (F.max_pool3d(vol, 2), F.max_pool3d(vol, (1, 3, 3), 2, ceil_mode=True)),
-    "unpool": lambda seq: F.max_unpool1d(*F.max_pool1d(seq, 2, return_indices=True), 2),
+    "unpool": lambda seq: F.max_unpool1d(*F.max_pool1d(seq, 2, return_indices=True), [2]),
     "average": lambda img: (F.avg_pool2d(img, 3, 2, 1, True), F.avg_pool2d(img, 3, 2, 1, False, False)),
     "average_odd": lambda img, seq: (F.avg_pool2d(img, 2, divisor_override=3), F.avg_pool2d(seq, 2)),
     "average_more": lambda seq, vol: (
@@ -112,7 +112,7 @@ POOLING: Cases = {
     ],
     "sample_cubic": lambda img, grid: F.grid_sample(img, grid, "bicubic", align_corners=False),
     "affine": lambda img, seq: F.grid_sample(
-        img, F.affine_grid(seq[:, :2, :3], (2, 4, 3, 3), False), align_corners=False
+        img, F.affine_grid(seq[:, :2, :3], [2, 4, 3, 3], False), align_corners=False
     ),
 }
 SEQUENCES: Cases = {

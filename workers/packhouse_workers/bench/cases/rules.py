@@ -76,7 +76,7 @@ _CASES = {
     ),
     "mixed-flexibility": _Case(_with_other, {"x": ct.EnumeratedShapes(_LISTED), "other": (_RANGE,)}),
     "select-broadcast": _Case(
-        lambda x: mb.select(cond=mb.less(x=x, y=_half(0)), a=_half([-9]), b=x), _FLEXIBLE
+        lambda x: mb.select(cond=mb.less(x=x, y=_half(0)), a=np.array([-9], np.float16), b=x), _FLEXIBLE
     ),
     "tiled-integer-sum": _Case(_tiled_sum, _FLEXIBLE),
     "grouped-dilation": _Case(

@@ -57,5 +57,5 @@ def _compute_in_half(graph: Graph, layer: Node, stored: Floats) -> None:
 
 
 def _scaled(data: torch.Tensor, scale: torch.Tensor, bits: int, dtype: torch.dtype) -> Any:
-    stored_as = torch.int4 if bits == 4 else torch.int8
+    stored_as = getattr(torch, f"int{bits}")
     return torch.ops.coreai.constexpr_blockwise_shift_scale(data, scale, input_dtype=stored_as).to(dtype)

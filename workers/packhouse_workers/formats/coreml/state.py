@@ -13,7 +13,7 @@ from packhouse_workers.formats.coreml.site import cast, nowhere
 
 # fp16 holds whole numbers up to 2^11, so wider numbers are kept as digits of these values.
 _DIGITS = {"int32": (2**22, 2**11, 1), "fp32": (2.0**22, 2.0**11, 1.0, 2.0**-11, 2.0**-22), "fp16": (1.0,)}
-_NUMPY = {"int32": np.int32, "fp32": np.float32, "fp16": np.float16}
+_NUMPY: dict[str, Any] = {"int32": np.int32, "fp32": np.float32, "fp16": np.float16}
 
 
 class State:

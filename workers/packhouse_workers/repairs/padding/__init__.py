@@ -19,7 +19,7 @@ NAME = "pad-to-bound"
 def pad_to_bounds(graph: Graph, ledger: Ledger) -> set[Node]:
     """Marks each node that no rule covers. Gives the others that are left only because of those."""
     changing = computed_from(graph.fx, {*graph.inputs, *graph.state})
-    padded, lost, affected = Padded(graph), set(), set()
+    padded, lost, affected = Padded(graph), set[Node](), set[Node]()
     for node in graph.operations():
         used = symbols_of(node.all_input_nodes)
         if not selects(node, changing) and not used & (padded.counts.keys() | lost):

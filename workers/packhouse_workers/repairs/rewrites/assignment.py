@@ -140,7 +140,7 @@ def segment_reduce(
     result: Tensor = getattr(torch, name)(spread, axis + 1)
     if reduction != "mean":
         return result
-    return result / members.sum(axis + 1).clamp(min=int(initial is not None))
+    return result.div(members.sum(axis + 1).clamp(min=int(initial is not None)))
 
 
 @rewrites(aten.nonzero_static.default)

@@ -94,7 +94,7 @@ def first_places(mask: Tensor, count: int) -> list[Tensor]:
     ranks = flat.long().cumsum(0) - 1
     slots = torch.where(flat, ranks.clamp(max=count), count)
     numbers = torch.zeros(count + 1, dtype=torch.int64).scatter(0, slots, torch.arange(flat.shape[0]))[:count]
-    places = []
+    places: list[Tensor] = []
     for size in reversed(mask.shape[1:]):
         rest = numbers // size
         numbers, places = rest, [numbers - rest * size, *places]

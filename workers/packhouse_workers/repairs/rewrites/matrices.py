@@ -96,15 +96,17 @@ rewrites(aten.linalg_inv.default, aten.inverse.default)(
 rewrites(aten.linalg_det.default, aten.det.default)(lambda a: _eliminate(a, a[..., :1])[1].prod(-1))
 rewrites(aten.logdet.default)(lambda a: slogdet(a)[0].log() + slogdet(a)[1])
 rewrites(aten.addbmm.default)(lambda x, a, b, beta, alpha: (a @ b).sum(0) * alpha + (x * beta if beta else 0))
-rewrites(aten.cholesky_inverse.default)(
-    lambda factor, upper: cholesky_solve(torch.eye(_row_count(factor), dtype=factor.dtype), factor, upper)
-)
 
 
 @rewrites(aten.cholesky_solve.default)
 def cholesky_solve(b: Tensor, factor: Tensor, upper: bool) -> Tensor:
     lower = (factor.mT if upper else factor).tril()
     return _eliminate(lower.mT, _eliminate(lower, b)[0])[0]
+
+
+rewrites(aten.cholesky_inverse.default)(
+    lambda factor, upper: cholesky_solve(torch.eye(_row_count(factor), dtype=factor.dtype), factor, upper)
+)
 
 
 @rewrites(aten.triangular_solve.default)

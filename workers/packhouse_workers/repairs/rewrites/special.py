@@ -93,7 +93,8 @@ def gcd(x: Tensor, y: Tensor) -> Tensor:
     for _ in range(_EUCLID_STEPS):
         rest = first % second.clamp(min=1)
         first, second = torch.where(second == 0, first, second), torch.minimum(rest, second - rest)
-    return first.to(torch.result_type(x, y))
+    divisor: Tensor = first.to(torch.result_type(x, y))
+    return divisor
 
 
 def _bitwise(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Any) -> Tensor:

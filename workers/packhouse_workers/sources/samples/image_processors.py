@@ -182,7 +182,7 @@ def _of_transformers(folder: Path) -> ImageProcessor:
     if side and crop_share and side < _UNCROPPED_FROM:
         found.resize = int(side / crop_share)
     elif size and getattr(own, "do_center_crop", False):
-        found.resize = side or (size.get("width"), size.get("height"))
+        found.resize = side or (size["width"], size["height"])
     else:
         found.stretches = True
     return found

@@ -29,7 +29,7 @@ def predictions(logits: Tensor, following: Tensor) -> Tensors:
 def compare(rows: Iterable[Tensor], true: Tensors) -> Answer:
     """Sums over the rows."""
     sums = {"rows": 0.0, "kl": 0.0, "same": 0.0, "surprise": 0.0, "true_surprise": 0.0}
-    for row, likeliest, logs, following, true_log in zip(rows, *map(true.get, _KEPT), strict=True):  # type: ignore[arg-type]
+    for row, likeliest, logs, following, true_log in zip(rows, *(true[name] for name in _KEPT), strict=True):
         found = row.double().log_softmax(-1)
         wanted, given = (_with_rest(each.double()) for each in (logs, found[likeliest.long()]))
         sums["rows"] += 1

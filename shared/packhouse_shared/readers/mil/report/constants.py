@@ -44,7 +44,9 @@ def _stored(value: float, layout: str) -> float:
 
 class Constants:
     def __init__(self, block: Block) -> None:
-        self.producers = {variable: operation for operation in block.walk() for variable in operation.outputs}
+        self.producers: dict[Operand, Operation] = {
+            variable: operation for operation in block.walk() for variable in operation.outputs
+        }
         self._values: dict[Operand, list[Any] | None] = {}
 
     def is_constant(self, operand: Operand) -> bool:
