@@ -21,8 +21,25 @@ NOT_RUN = {
 
 
 @cache
+def sections(page):
+    """Its tokens under `page#anchor` for each second-level heading, and under `page#` for its opening."""
+    tokens = MarkdownIt("commonmark").enable("table").parse(PAGES[page].read_text())
+    found, name = {}, f"{page}#"
+    for token, following in zip(tokens, [*tokens[1:], None], strict=True):
+        if token.type == "heading_open" and token.tag == "h2":
+            name = f"{page}#{anchor_of(following.content)}"
+        found.setdefault(name, []).append(token)
+    return found
+
+
+def anchor_of(heading):
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 def _tokens(page):
-    return MarkdownIt("commonmark").enable("table").parse(PAGES[page].read_text())
+    """Of a whole page, or of one of its sections."""
+    parts = sections(page.partition("#")[0])
+    return parts[page] if "#" in page else [token for part in parts.values() for token in part]
 
 
 def blocks(page, language):

@@ -6,7 +6,10 @@ import pytest
 import typer
 
 from packhouse.cli import app
-from tests.manual.reading import PAGES, blocks, commands, spans
+from packhouse.client.settings import ClientSettings
+from packhouse_shared.settings.service import ServiceSettings
+from packhouse_shared.settings.worker import WorkerSettings
+from tests.manual.reading import PAGES, anchor_of, blocks, commands, spans
 from tests.manual.shell import Shell
 
 CLI = typer.main.get_command(app)
@@ -44,14 +47,21 @@ def test_the_list_of_commands_is_whole():
     assert set(CLI.commands) <= set(spans("commands.md"))
 
 
+def test_the_list_of_settings_is_whole():
+    classes = (ClientSettings, ServiceSettings, WorkerSettings)
+    names = {name.upper() for each in classes for name in each.model_fields}
+    # Only tests put another pipeline in.
+    assert names - set(spans("settings.md")) == {"PIPELINE"}
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     for target, _, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(#([^)]*))?\)", PAGES[page].read_text()):
         path = PAGES[page].parent / (target or page)
         assert path.exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in map(anchor_of, headings)
 
 
 def test_bash_completes_commands_and_options(tmp_path):

@@ -18,9 +18,12 @@ from packaging.requirements import Requirement
 from tests.manual.reading import ROOT
 from tests.manual.shell import Shell
 from tests.support.servers import free_port
+from tests.tasks.checkpoints import bert
 from tests.web.seeding import SECTIONS
 
 pytestmark = pytest.mark.slow
+
+README_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
 def pip(*arguments):
@@ -73,8 +76,6 @@ def test_the_wheel_holds_every_source_file(wheel):
 
 
 def test_the_readme_works_from_the_wheel_and_the_plain_install_is_a_client(wheel, plain, tmp_path):
-    from transformers import ResNetConfig, ResNetForImageClassification
-
     libraries = tmp_path / "all"
     pip("install", "--target", libraries, wheel)
     port, work = free_port(), tmp_path / "work"
@@ -85,12 +86,12 @@ def test_the_readme_works_from_the_wheel_and_the_plain_install_is_a_client(wheel
     ):
         assert shell.run("python -c 'import packhouse; print(packhouse.__file__)'").startswith(str(libraries))
         # A folder that has a hub model's name is taken in its place.
-        tiny = ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], layer_type="basic")
-        ResNetForImageClassification(tiny).save_pretrained(work / "microsoft/resnet-50")
+        bert(work / README_MODEL, "BertForSequenceClassification", labels=("NEGATIVE", "POSITIVE"))
         shell.stand_ins["8400"] = str(port)
         shell.follow("README.md")
 
-        assert "Passed" in (work / "dist/report.html").read_text()
+        assert "NEGATIVE" in shell.output and "POSITIVE" in shell.output
+        assert "Passed" in (work / "out/report.html").read_text()
         build = http.get("/v1/builds").json()["items"][0]
         for address in (*SECTIONS, f"/builds/{build['id']}", "/static/app.css", "/static/app.js"):
             assert http.get(address).status_code == 200, address
@@ -103,7 +104,7 @@ def test_the_readme_works_from_the_wheel_and_the_plain_install_is_a_client(wheel
         client = outside(work, plain)
         assert client.run("python -c 'import importlib.util as u; print(u.find_spec(\"torch\"))'") == "None\n"
         client.run(f"packhouse submit packhouse.yaml --server {url} --out light")
-        assert (work / "light/manifest.json").read_text() == (work / "dist/manifest.json").read_text()
+        assert (work / "light/manifest.json").read_text() == (work / "out/manifest.json").read_text()
         client.write("release.yaml", "app: photos\nmodels: [packhouse.yaml]\n")
         client.run(f"packhouse release check release.yaml --server {url} --junit report.xml --out bundled")
         assert list(work.glob("bundled/ios/**/*.mlpackage")) and list(work.glob("bundled/android/**/*.pte"))

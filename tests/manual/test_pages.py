@@ -13,10 +13,11 @@ import yaml
 from packhouse_shared.config import load_config
 from packhouse_shared.manifest import Manifest
 from tests.bench.runners import log_of
-from tests.manual.reading import PAGES, blocks, runnable
+from tests.manual.reading import PAGES, blocks, runnable, sections
 from tests.manual.shell import Shell, last
 from tests.support.servers import free_port
 from tests.support.service import QUICK_PIPELINE, Service
+from tests.tasks.checkpoints import bert
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +36,7 @@ RELEASE = "app: notes\nmodels:\n  - config: model.yaml\n"
 AN_ID = r"\b[0-9a-f]{24}\b"
 # For pages that start a server of their own. The README's converts for real, in test_installed.py.
 NO_CONVERSION = QUICK_PIPELINE | {"PYTHONPATH": os.pathsep.join([QUICK_PIPELINE["PYTHONPATH"], *sys.path])}
-# Pages that need more than the files of `shell`, each with a test of its own.
+# Pages and sections that need more than the files of `shell`, each with a test of its own.
 SPECIAL = {"README.md"}
 
 
@@ -86,7 +87,19 @@ def shell(bare, server, built):
     return bare
 
 
-@page("building.md")
+@page("guide.md")
+def test_guide(page, bare):
+    config, release = blocks(page, "yaml")
+    bert(bare.folder / yaml.safe_load(config)["source"]["huggingface"], "BertForSequenceClassification")
+    bare.write("sentiment.yaml", config)
+    bare.write("release.yaml", release)
+    bare.follow(page)
+    for suffix, call in (("kt", "fun classify("), ("swift", "func classify(")):
+        (source,) = bare.folder.glob(f"bundled-models/**/SentimentModel.{suffix}")
+        assert call in source.read_text()
+
+
+@page("commands.md")
 def test_building(page, bare):
     from transformers import BertConfig, BertModel
 
@@ -100,7 +113,7 @@ def test_building(page, bare):
     assert np.load(bare.folder / "out.npz")["last_hidden_state"].shape == (1, 128, 16)
 
 
-@page("operator-lists.md")
+@page("apps.md#operator-lists")
 def test_operator_lists(page, shell):
     shell.run("packhouse ops merge tagger.ptl --out app/")
     shell.write("BUCK", 'pt_operator_library(name = "vision", ops = ["aten::conv2d"])\n')
@@ -110,14 +123,20 @@ def test_operator_lists(page, shell):
     assert {"aten::conv2d", "aten::tanh"} <= set(listed["operators"])
 
 
-@page("apps.md")
-def test_apps(page, shell):
+@page("apps.md#can-a-build-load-a-package")
+def test_checks(page, shell):
     shell.write("builds.yaml", blocks(page, "yaml")[0])
     shell.follow(page)
     assert 'failures="0"' in (shell.folder / "report.xml").read_text()
 
 
-@page("benchmarks.md")
+@page("apps.md#on-a-server")
+def test_apps(page, shell):
+    shell.follow(page)
+    assert 'failures="0"' in (shell.folder / "report.xml").read_text()
+
+
+@page("benchmarks.md#")
 def test_benchmarks(page, shell):
     del shell.env["PACKHOUSE_SERVER"]
     shell.stand_ins[r"after\.json"] = "before.json"
@@ -134,7 +153,7 @@ def test_releases(page, shell):
     assert list(shell.folder.glob("bundled-models/**/*.pte"))
 
 
-@page("webhooks.md")
+@page("service.md#webhooks")
 def test_webhooks(page, shell, server):
     shell.write("release.yaml", "app: notes\nmodels: [{name: sentiment, channel: production}]\n")
     shell.stand_ins |= {
@@ -146,7 +165,7 @@ def test_webhooks(page, shell, server):
     assert f"{server.url}/hooks/" in shell.output
 
 
-@page("runners.md")
+@page("benchmarks.md#runners")
 def test_runners(page, shell, server):
     shell.stand_ins |= {
         r"PACKHOUSE_TOKEN=\.\.\. (.*)": r"\1 &",
@@ -158,7 +177,7 @@ def test_runners(page, shell, server):
     assert "mac-mini  online" in shell.output
 
 
-@page("rest.md")
+@page("service.md#submitting")
 def test_rest(page, bare):
     port = str(free_port())
     bare.env |= NO_CONVERSION
@@ -203,6 +222,9 @@ def test_operations(page, bare, servers):
     assert json.loads(bare.run(f"curl 127.0.0.1:{port}/readyz")) == {"status": "ok"}
 
 
-@pytest.mark.parametrize("page", [name for name in PAGES if name not in SPECIAL and runnable(name)])
-def test_any_other_page(page, shell):
+OTHERS = [part for name in PAGES if name not in SPECIAL for part in sections(name) if part not in SPECIAL]
+
+
+@pytest.mark.parametrize("page", [part for part in OTHERS if runnable(part)])
+def test_any_other_section(page, shell):
     shell.follow(page)

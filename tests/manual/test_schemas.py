@@ -50,7 +50,7 @@ def test_every_config_in_the_examples_and_the_manual_is_valid():
     texts = [text for text in texts if isinstance(yaml.safe_load(text), dict)]
     assert len(texts) > 10
     for text in texts:
-        kind = "release" if "shipped" in yaml.safe_load(text) else "config"
+        kind = "release" if {"app", "shipped"} & set(yaml.safe_load(text)) else "config"
         assert verdicts(kind, text) == (True, True), text
 
 
