@@ -1,5 +1,5 @@
 # A fleet on one machine: deploy/make-secrets.sh && docker compose up --build --wait
-# See docs/deployment.md.
+# See docs/operations.md.
 name: packhouse
 
 x-fleet: &fleet

@@ -1,4 +1,4 @@
-"""Builds well-known models in both formats, and prints the table in docs/models.md.
+"""Builds well-known models in both formats, and prints their sizes and errors.
 
     python benchmarks/real_models.py [--out DIR] [WORD...]
 

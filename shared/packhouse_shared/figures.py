@@ -29,7 +29,7 @@ class Figure:
         return self.default if given is None else given
 
 
-# docs/tasks.md gives the measurements behind each default.
+# docs/figures.md gives the measurements behind the defaults.
 FIGURES = {
     "label_agreement": Figure("same label", ".1%", "min_label_agreement", 0.95),
     "score_error": Figure("score error", ".4f", "max_score_error", 0.03),
@@ -38,7 +38,6 @@ FIGURES = {
     "cosine": Figure("cosine", ".5f", "min_cosine", 0.99),
     "neighbour_agreement": Figure("same neighbour", ".1%", "min_neighbour_agreement", 0.9),
     "length_error": Figure("length error", ".1%", "max_length_error", 0.05),
-    # docs/language-models.md gives those behind these.
     "kl": Figure("KL divergence", ".4f", "max_kl", 0.15),
     "next_token_agreement": Figure("same next token", ".1%", "min_next_token_agreement", 0.75),
     "perplexity_increase": Figure("perplexity increase", ".1%", "max_perplexity_increase", 0.2),
