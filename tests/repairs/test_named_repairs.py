@@ -80,3 +80,9 @@ def test_core_ml_keeps_long_and_flexible_sequences_whole():
         "gru": lambda wave, *, layer=nn.GRU(2, 3): layer(wave.T[:, None]),
     }
     assert build(Capture(cases), CORE_ML, skip=["unroll-recurrent"]).wrong() == {}
+
+
+def test_a_selection_that_reaches_an_output_unpadded_is_refused_at_its_root():
+    with pytest.raises(RefusedError) as refusal:
+        build(Capture({"case": lambda x: x[x > 0].sin() * 2}), CORE_ML)
+    assert [cause.operator for cause in refusal.value.causes] == ["aten.index.Tensor"]

@@ -91,6 +91,8 @@ def legalize(graph: Graph, dialect: Dialect, ledger: Ledger) -> list[Cause]:
     fold_batch_norms(graph)
     fold_transposed_weights(graph)
     left = [node for node in graph.operations() if _is_left(node, dialect)]
+    # With nothing else at fault, what is left of a selection is an output that has no bound.
+    left = left or [node for node in graph.operations() if node in knock_on]
     return [_cause(graph, node, dialect, ledger) for node in _root_causes(graph, left)]
 
 
