@@ -84,6 +84,7 @@ def test_whisper_transcribes_with_its_own_front_end_and_names_the_language_itsel
         source={"huggingface": "model"}, task="automatic-speech-recognition", samples="sounds"
     ).passed()
 
+    assert "steady-norms" in [repair.name for repair in built.package("coreml").repairs]
     wave = chirp(build.folder / "other.wav", 0.7)
     features = extractor(wave, sampling_rate=RATE, return_tensors="pt").input_features
     true = tokenizer.decode(model.generate(features, task="transcribe")[0], skip_special_tokens=True)

@@ -4,7 +4,6 @@ Each layer's inputs are evened out, its scales are searched by what matters to i
 for itself. Under `int4`, the tables and the layers that would do the most harm get 8 bits.
 """
 
-import itertools
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -35,12 +34,10 @@ from packhouse_workers.tasks.parts.writing import WritingTask
 
 aten = torch.ops.aten
 _INT4, _INT8 = parse_scheme("int4"), parse_scheme("int8")
-_LADDER = (_INT4, _INT8)
+_IN_CHANNELS = parse_scheme("int4-channel")
 # How much larger than in plain int4 the layers may be, all together.
-_ALLOWANCE = 0.12
-_SECOND_ALLOWANCE = 0.35
+_ALLOWANCE, _SECOND_ALLOWANCE = 0.2, 0.35
 _BYTES_IN_INT4 = 4.5 / 8
-_ALPHA = 0.5
 # Of a layer's rows, so many stand for all where schemes are compared.
 _SAMPLED_ROWS = 96
 _MOST_SHIFTED = 16
@@ -81,7 +78,7 @@ class WritersRecipe:
             own = overridden(self.target.overrides, [weight.name for weight in found])
             free = {weight: layer for weight, layer in layers.items() if weight.name not in own}
             widens = is_second_try and self.ledger.allows("widen-layers")
-            schemes |= _allot(free, self.storage, _SECOND_ALLOWANCE if widens else _ALLOWANCE)
+            schemes |= _allot(free, self.storage, widens)
             if widens:
                 self.ledger.note("widen-layers", "more of the most harmful layers, in int8")
             named = {weight.name: str(schemes.get(weight, Scheme())) for weight in found}
@@ -140,30 +137,27 @@ def _is_corrected(scheme: Scheme) -> bool:
 def _evening_factor(squares: Tensor, weights: list[GraphWeight]) -> Tensor:
     """Each input channel and its weights end up equally far from their usual size."""
     of_weights = sum(weight.tensor.square().sum(0) for weight in weights)
-    ratios = (squares.clamp(min=0) ** _ALPHA / of_weights ** (1 - _ALPHA)).sqrt()
+    ratios = (squares.clamp(min=0) / of_weights) ** 0.25
     return (ratios / ratios.nanmedian()).nan_to_num(1, 1, 1).clamp(1 / _MOST_SHIFTED, _MOST_SHIFTED)
 
 
-def _allot(layers: Mapping[GraphWeight, _Layer], storage: Storage, allowance: float) -> dict[Weight, Scheme]:
-    """Starts each layer at its smallest, and takes the steps up that do the most good for their bytes."""
+def _allot(layers: Mapping[GraphWeight, _Layer], storage: Storage, widens: bool) -> dict[Weight, Scheme]:
+    """Gives int8 to the layers where it does the most good for its bytes."""
     chosen: dict[Weight, Scheme] = {weight: _INT8 for weight in layers if weight.is_table}
-    sizes, steps, left = {}, [], 0.0
+    steps, left, allowance = [], 0.0, _SECOND_ALLOWANCE if widens else _ALLOWANCE
     for weight, layer in layers.items():
         if weight in chosen or not layer.plan or layer.harm_of_outputs is None:
             continue
-        ladder = {
-            scheme: _cost(layer, scheme, storage)
-            for scheme in (storage.fitted(weight, each) for each in _LADDER)
-        }
-        chosen[weight] = next(iter(ladder))
-        sizes[weight] = ladder[chosen[weight]][0]
-        left += (1 + allowance) * weight.tensor.numel() * _BYTES_IN_INT4 - sizes[weight]
-        for (_, (size, harm)), (scheme, (more, less)) in itertools.pairwise(ladder.items()):
-            steps.append(((harm - less) / (more - size), weight, scheme, more))
-    for _, weight, scheme, size in sorted(steps, key=lambda step: -step[0]):
-        if 0 < size - sizes[weight] <= left:
-            left -= size - sizes[weight]
-            chosen[weight], sizes[weight] = scheme, size
+        # XNNPACK is twice as fast without blocks, and what their scales took goes to more layers in int8.
+        is_fast = storage.integer_layers(weight, _IN_CHANNELS) and not widens
+        chosen[weight] = storage.fitted(weight, _IN_CHANNELS if is_fast else _INT4)
+        (size, harm), (more, less) = (_cost(layer, each, storage) for each in (chosen[weight], _INT8))
+        left += (1 + allowance) * weight.tensor.numel() * _BYTES_IN_INT4 - size
+        if more > size:
+            steps.append(((harm - less) / (more - size), more - size, weight))
+    for _, size, weight in sorted(steps, key=lambda step: -step[0]):
+        if size <= left:
+            chosen[weight], left = _INT8, left - size
     return chosen
 
 

@@ -1,4 +1,4 @@
-"""Keeps a root-mean-square norm within fp16, where the square of anything above 256 is infinite."""
+"""Keeps a norm within fp16, where the square of anything above 256 is infinite."""
 
 from functools import partial
 
@@ -28,6 +28,21 @@ def steady_norms(graph: Graph, ledger: Ledger) -> None:
         ledger.note("steady-norms", origin(mean))
         graph.substitute(norm, call(aten.mul.Tensor, scaled, call(aten.rsqrt.default, power)))
     graph.sweep()
+
+
+def steady_layer_norms(graph: Graph, ledger: Ledger) -> None:
+    """Shrinks only the rows whose sum of squares might overflow. Beside those the epsilon is nothing."""
+    for norm in graph.fx.find_nodes(op="call_function", target=aten.native_layer_norm.default):
+        x, shape, *_ = arguments(norm)
+        if len(shape) != 1 or not isinstance(shape[0], int) or not ledger.allows("steady-norms"):
+            continue
+        # Less its mean, a value is at most twice the largest.
+        call, most = partial(add_call, graph, norm), (torch.finfo(torch.float16).max / shape[0]) ** 0.5 / 2
+        excess = call(
+            aten.mul.Tensor, call(aten.amax.default, call(aten.abs.default, x), [-1], True), 1 / most
+        )
+        norm.update_arg(0, call(aten.div.Tensor, x, call(aten.clamp.default, excess, 1.0)))
+        ledger.note("steady-norms", origin(norm))
 
 
 def _norm_around(graph: Graph, mean: Node) -> tuple[Node, float, Node] | None:

@@ -2,19 +2,20 @@
 
 from packhouse_shared.errors import Cause, RefusedError
 from packhouse_shared.interface import Method
+from packhouse_shared.task_file import read_task_file
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.saved import SavedCapture
 from packhouse_workers.repairs.boundary import Boundary, fit
 from packhouse_workers.repairs.ledger import Ledger
 from packhouse_workers.repairs.legalize import Dialect, legalize
-from packhouse_workers.repairs.norms import steady_norms
+from packhouse_workers.repairs.norms import steady_layer_norms, steady_norms
 from packhouse_workers.sandbox import progress
 
 
 def legal_graphs(
     capture: SavedCapture, dialect: Dialect, boundary: Boundary, ledger: Ledger
 ) -> list[tuple[Graph, Method]]:
-    prepared = []
+    prepared, task = [], read_task_file(capture.folder.assets)
     causes: list[Cause] = []
     for source in capture.methods:
         progress(message=f"repairing {source.name}")
@@ -23,6 +24,9 @@ def legal_graphs(
         causes += legalize(graph, dialect, ledger)
         if dialect.prefers_half:
             steady_norms(graph, ledger)
+        # A few channels of such a model run to thousands. Others are spared the cost.
+        if dialect.prefers_half and task and task.generation:
+            steady_layer_norms(graph, ledger)
     if causes:
         distinct: dict[tuple[str | None, ...], Cause] = {}
         for cause in causes:

@@ -76,7 +76,7 @@ class Corpus:
             batch = starts[first : first + _WRITTEN_AT_ONCE]
             ids = torch.tensor([each[: min(map(len, batch))] for each in batch])
             count, sampling = length - ids.shape[1], {"temperature": 1.0, "top_k": 100, "top_p": 1.0}
-            written = self._generate(ids, count, min_new_tokens=count, do_sample=True, **sampling)
+            written = self._generate(ids, count, min_length=length, do_sample=True, **sampling)
             for number, tokens in enumerate(written.tolist()):
                 yield self._as_chat(tokens) if number % 4 == 3 and self.tokenizer.chat_template else tokens
 
