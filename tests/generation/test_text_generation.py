@@ -48,9 +48,7 @@ def test_both_runners_write_the_models_text_though_its_norms_would_overflow(buil
     framed = "[user] Hello<|end|>[assistant]"
     for target in ("coreml", "executorch"):
         assert ask(built, target, "Hello", chat=True, max_tokens=6) == greedy(model, tokenizer, framed, 6)
-    with pytest.raises(
-        InputError, match="135 tokens, and 26 more are asked for; the package's context is 160"
-    ):
+    with pytest.raises(InputError, match="takes 135 of the context's 160 tokens, and 26 more are asked for"):
         ask(built, "executorch", LONG_PROMPT, max_tokens=26)
 
 

@@ -34,8 +34,7 @@ class WritingTask(Task):
                 f"and {query.max_tokens:,} more are asked for" if query.max_tokens else "which leaves no room"
             )
             raise InputError(
-                f"{query.item.place}: the text starts with {taken:,} tokens, {more}; "
-                f"the package's context is {context:,}"
+                f"{query.item.place}: the prompt takes {taken:,} of the context's {context:,} tokens, {more}"
             )
         return wanted
 
