@@ -40,7 +40,8 @@ _ALLOWANCE, _SECOND_ALLOWANCE = 0.2, 0.35
 _BYTES_IN_INT4 = 4.5 / 8
 # Of a layer's rows, so many stand for all where schemes are compared.
 _SAMPLED_ROWS = 96
-_MOST_SHIFTED = 16
+# Weights round best with even columns, and inputs with even channels; this is between the two.
+_INPUTS_SHARE, _MOST_SHIFTED = 0.3, 8
 
 
 @dataclass(frozen=True)
@@ -135,9 +136,8 @@ def _is_corrected(scheme: Scheme) -> bool:
 
 
 def _evening_factor(squares: Tensor, weights: list[GraphWeight]) -> Tensor:
-    """Each input channel and its weights end up equally far from their usual size."""
     of_weights = sum(weight.tensor.square().sum(0) for weight in weights)
-    ratios = (squares.clamp(min=0) / of_weights) ** 0.25
+    ratios = (squares.clamp(min=0) ** _INPUTS_SHARE / of_weights ** (1 - _INPUTS_SHARE)).sqrt()
     return (ratios / ratios.nanmedian()).nan_to_num(1, 1, 1).clamp(1 / _MOST_SHIFTED, _MOST_SHIFTED)
 
 

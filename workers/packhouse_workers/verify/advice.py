@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from packhouse_shared.config import Target
 from packhouse_shared.config.gates import Gates
 from packhouse_shared.config.schemes import AUTO
+from packhouse_shared.config.tasks import WRITING_TASKS
 from packhouse_shared.errors import Cause
 from packhouse_shared.manifest import GateResult, TaskVerification, Verification
 from packhouse_workers.verify.gates import SIZE_GATE, task_gates
@@ -25,6 +26,9 @@ def uses_most_of_a_limit(task: TaskVerification, gates: Gates) -> bool:
     def loss(gate: GateResult, figure: float | None) -> float:
         return (figure or 0) if gate.name.startswith("max") else 1 - (figure or 0)
 
+    # A writer's figures are means over many words, which other texts move little.
+    if task.name in WRITING_TASKS:
+        return False
     return any(loss(gate, gate.value) > loss(gate, gate.limit) / 2 for gate in task_gates(task, gates))
 
 
