@@ -63,7 +63,12 @@ def test_submit_uploads_each_file_once(local, tmp_path):
     first = stored()
     assert {(tmp_path / name).read_bytes() for name in ("layers.py", "net.py")} <= first.keys()
     assert b"stays here" not in first
-    assert stored() == first
+    second = stored()
+    assert first.items() <= second.items()
+    # The listing of what was left behind now names the output folder's files too.
+    assert all(
+        b"out/manifest.json" in content or len(content) == 64 for content in second.keys() - first.keys()
+    )
 
 
 def test_the_builds_commands(local, tmp_path, hold):
