@@ -105,7 +105,12 @@ def test_overflow_is_caught_and_the_package_is_set_aside(build):
     assert not manifest["passed"]
     assert [(each["target"], each["stage"]) for each in manifest["failures"]] == [("coreml", "verify")]
     assert "NaN or infinite" in manifest["failures"][0]["message"]
-    assert sorted(each.name for each in result.out.iterdir()) == ["executorch", "manifest.json", "rejected"]
+    assert sorted(each.name for each in result.out.iterdir()) == [
+        "executorch",
+        "manifest.json",
+        "rejected",
+        "report.html",
+    ]
     assert result.package("executorch").verification.passed
 
 
@@ -174,6 +179,7 @@ def test_int8_layers_with_a_few_huge_input_channels_are_balanced(build):
     )
     assert [failure.target for failure in result.manifest.failures] == ["off"]
     assert [(each.name, each.operators) for each in result.package("on").repairs] == [
-        ("balance-activations", ["layer.weight"])
+        ("balance-activations", ["layer.weight"]),
+        ("correct-weights", ["bias"]),
     ]
     assert result.package("on").verification.calibration_samples == 4

@@ -121,6 +121,7 @@ def test_from_the_command_line_and_again_from_the_package(tmp_path):
     config = {
         "name": "m",
         "source": {"python": "models.py:uneven"},
+        "samples": "generated",
         "targets": [{"format": "coreml", "name": "plain"}],
     }
     config["targets"].append({"format": "coreml", "compression": "auto"})

@@ -48,7 +48,7 @@ def test_a_scheme_has_one_name(tmp_path, typed, meant):
         ("executorch, backend: portable, compression: int8-static", "needs `backend: xnnpack`"),
         ("executorch, backend: coreml, min_os: ios17, compression: int4", "needs ios18"),
         ("lite, compression: auto", "only to int8"),
-        ("lite, overrides: {head: none}", "only to coreml and executorch"),
+        ("lite, overrides: {head: none}", "does not apply to lite targets"),
         ("coreml, gates: {top_k: 11}", "top_k"),
         ("coreml, gates: {outputs: {a: {max_size: 1}}}", "unknown key"),
     ],

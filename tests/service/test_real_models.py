@@ -70,6 +70,6 @@ def test_a_checkpoint_that_was_left_behind_fails_the_build(real, tmp_path):
     (tmp_path / "best.pt").write_text("weights")
     (tmp_path / "model.py").write_text(f"import os\nis_trained = os.path.exists('best.pt')\n{MODEL}")
     (tmp_path / "model.yaml").write_text("name: tiny\nsource: {python: 'model.py:build'}\ntargets: coreml")
-    client = real.client()
+    client = real.client(real.token())
     build = client.wait(client.submit_config(load_config(tmp_path / "model.yaml")).id)
     assert build.status == "failed" and "uses best.pt, which wasn't uploaded" in build.error.message

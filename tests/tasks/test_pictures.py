@@ -72,10 +72,13 @@ def test_our_steps_give_the_processors_values(tmp_path, settings):
     image, (height, width) = processor.normalization, processor.size
     fitted = processor.fitted(ImageSettings(input="x", width=width, height=height, color=image.color))
     wide = Image.open(photograph(tmp_path))
-    for picture in (wide, wide.crop((0, 0, 123, 311))):
+    # Pillow may resize a tall picture along its height first. Apps never do, and so round one level apart.
+    for picture, levels in ((wide, 0), (wide.crop((0, 0, 123, 311)), 1)):
         pixels = torch.from_numpy(prepared_pixels(picture, fitted))
         ours = (pixels * torch.tensor(image.gain) + torch.tensor(image.offset)).permute(2, 0, 1)
-        torch.testing.assert_close(ours, processor.process(picture)[0], atol=1e-4, rtol=0)
+        torch.testing.assert_close(
+            ours, processor.process(picture)[0], atol=1e-4 + levels * max(image.gain), rtol=0
+        )
 
 
 def test_mean_and_std_are_for_values_up_to_one_unless_a_scale_says_otherwise():
