@@ -102,7 +102,7 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.path[:0] = folders = [str(ROOT / "shared"), str(ROOT / "workers")]
+    sys.path[:0] = folders = [str(ROOT / name) for name in ("services", "shared", "workers")]
     from packhouse_workers.bench.session import STEADY_ALLOCATOR
 
     if not STEADY_ALLOCATOR.items() <= os.environ.items():

@@ -293,4 +293,4 @@ import packhouse.bench.files, packhouse_workers.bench.local, packhouse_workers.b
 print(*{name.split(".")[0] for name in set(sys.modules) - before} - set(sys.stdlib_module_names))
 """
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert set(imported.split()) == {"packhouse_shared", "packhouse_workers"}
+    assert set(imported.split()) == {"packhouse", "packhouse_shared", "packhouse_workers"}

@@ -106,7 +106,7 @@ class Trial:
         for build_id in self.accepted:
             build = self.client.wait(build_id)
             assert build.status == "succeeded", build
-            out = self._service.folder / "out"
+            out = self._service.folder / "out" / build_id
             self.client.download(build_id, out)
             for target in TARGETS:
                 assert (out / target / "Model.mlpackage/Data/weights #1.bin").read_bytes() == weights(
