@@ -1,16 +1,17 @@
 """What each result depends on. The stage cache and a server's records both reuse results by these keys."""
 
+import hashlib
+import os
 import platform
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 
 import packhouse_shared
 import packhouse_workers
 from packhouse_shared.config import BuildConfig, Target
 from packhouse_shared.config.schemes import AUTO
 from packhouse_shared.formats import FORMATS
-from packhouse_shared.hashing import fingerprint, hash_file
+from packhouse_shared.hashing import fingerprint
 from packhouse_shared.installs import installed_formats
 
 _TOOLS = ("packhouse", "torch", "transformers", "numpy")
@@ -26,15 +27,14 @@ def tool_versions() -> dict[str, str]:
 @cache
 def _own_files() -> str:
     """The code and data that build. A checkout changes without its version doing so."""
-    files = (sorted(Path(each.__path__[0]).rglob("*.*")) for each in (packhouse_shared, packhouse_workers))
-    return fingerprint(
-        [
-            hash_file(file)
-            for own in files
-            for file in own
-            if file.is_file() and file.parent.name != "__pycache__"
-        ]
-    )
+    digest = hashlib.sha256()
+    for package in (packhouse_shared, packhouse_workers):
+        for folder, inner, names in os.walk(package.__path__[0]):
+            inner[:] = sorted(set(inner) - {"__pycache__"})
+            for name in sorted(names):
+                with open(os.path.join(folder, name), "rb") as file:
+                    digest.update(name.encode() + file.read())
+    return digest.hexdigest()
 
 
 def key(*inputs: object) -> str:
