@@ -34,8 +34,8 @@ def test_a_seeded_part_passes(name, count):
 
 def sweep_operators(folder, *arguments):
     """In a process of its own, as importing PyTorch's database of operators locks its global settings."""
-    command = [sys.executable, "-m", "benchmarks.sweeps", "operators", "--results", folder / "results"]
-    subprocess.run([*command, *arguments], cwd=Path(__file__).parents[2], check=True)
+    command = [sys.executable, "-m", "benchmarks.sweeps", "operators", *arguments]
+    subprocess.run([*command, "--results", folder / "results"], cwd=Path(__file__).parents[2], check=True)
     return dict(map(json.loads, (folder / "results").read_text().splitlines()))
 
 
