@@ -81,7 +81,7 @@ RULES = (
         "constant-state", patterns.constant_state, "fails", _ALL,
         "a constant that is written to state",
         "add it to zeros made from the state",
-        "https://github.com/kasper0406/stablehlo-coreml/blob/main/tests/test_stateful.py",
+        "https://github.com/kasper0406/stablehlo-coreml/blob/c7de0da8d561c10fb1058f80f931be921427f0b3/tests/test_stateful.py",
     ),
     Rule(
         "state-width", patterns.state_width, "fails", _NEURAL_ENGINE,
