@@ -78,9 +78,9 @@ class WeightWriter:
 def _narrowest(tensor: torch.Tensor) -> torch.dtype:
     """The checkpoint's type, for a matrix that was widened to fp32 as it was loaded."""
     if tensor.dtype == torch.float32 and tensor.dim() > 1:
+        flat = tensor.reshape(-1)
+        pieces = (flat[:_ALIGNMENT], *flat.split(_PIECE))
         for narrow in (torch.bfloat16, torch.float16):
-            flat = tensor.reshape(-1)
-            pieces = (flat[:_ALIGNMENT], *flat.split(_PIECE))
             if all(torch.equal(piece.to(narrow).float(), piece) for piece in pieces):
                 return narrow
     return tensor.dtype
