@@ -8,7 +8,7 @@ from coremltools.converters.mil.frontend.milproto.load import load
 
 from packhouse_shared.config.schemes import parse_scheme
 from packhouse_shared.errors import InputError
-from packhouse_shared.readers.mil import read_model
+from packhouse_shared.readers.mil import read_model, rules
 from packhouse_workers.compression.encode import encode
 from packhouse_workers.formats.coreml import package
 from tests.compression import models
@@ -53,8 +53,10 @@ def test_core_ml(captured, scheme, given_os, min_os, bits, psnr_db):
     program = load(spec, spec.specificationVersion, str(package.weights_folder(built.path)))
     theirs = program.functions["main"].find_ops(op_type="linear")[-1].weight.op.materialized_val_inference()
     torch.manual_seed(0)
-    ours = encode(models.Layers().head.weight.detach(), 0, parse_scheme(scheme), torch.float16).expanded()
-    np.testing.assert_allclose(theirs, ours, rtol=1e-3, atol=1e-7)
+    ours = encode(models.Layers().head.weight.detach(), 0, parse_scheme(scheme), torch.float16)
+    # A palette's scales come after the layer.
+    scale = ours.scale.numpy() if "scaled" in scheme else 1
+    np.testing.assert_allclose(theirs * scale, ours.expanded(), rtol=1e-3, atol=1e-7)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +87,9 @@ def test_executorch(captured, backend, scheme, bits, psnr_db):
     ],
 )
 def test_awkward_layers(captured, target, scheme, psnr_db):
-    assert captured("awkward").build(**target, compression=scheme).verification.psnr_db > psnr_db
+    built = captured("awkward").build(**target, compression=scheme)
+    assert built.verification.psnr_db > psnr_db
+    assert target["format"] != "coreml" or rules.check(read_model(built.path)) == []
 
 
 def test_static_activations_are_calibrated_and_say_on_what(captured):
@@ -155,6 +159,17 @@ def test_an_existing_package_keeps_all_but_its_weights(tmp_path):
             (scheme, True)
         }
     assert captured.build("coreml", compression="int4").sha256 == built.sha256
+
+
+def test_a_scaled_palette_is_safe_in_a_layer_whose_result_cant_be_scaled(tmp_path):
+    torch.manual_seed(0)
+    traced = torch.jit.trace(torch.nn.LSTM(64, 64), torch.randn(4, 1, 64))
+    model = ct.convert(traced, inputs=[ct.TensorType("x", [4, 1, 64])], skip_model_load=True)
+    model.save(str(tmp_path / "Old.mlpackage"))
+    built = Captured(tmp_path, {"file": "Old.mlpackage"}).build("coreml", compression="palette6-scaled")
+    assert operators(built).count("constexpr_lut_to_dense") == 2
+    assert rules.check(read_model(built.path)) == []
+    assert built.verification.psnr_db > 30
 
 
 @needs_samples

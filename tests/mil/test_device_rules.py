@@ -105,6 +105,24 @@ def loop(dtype):
     return text(f"{dtype} x", f"{dtype} y = while_loop(loop_vars = (x)) {blocks};")
 
 
+def scaled(maker):
+    body = f"""
+        {half(2, 2)} a = {maker}(indices = x);
+        {half(2, 2)} y = constexpr_blockwise_shift_scale(data = a, scale = x);
+    """
+    return text(f"{half(2, 2)} x", body)
+
+
+def norm(*shape):
+    return text(f"{half(*shape)} x", f"{half(*shape)} y = batch_norm(x = x);")
+
+
+def attention(batch, between="add"):
+    scores = half(batch, 2, 8, 8)
+    steps = {"a": "matmul(x = x, y = x)", "b": f"{between}(x = a, y = x)", "y": "softmax(x = b)"}
+    return text(f"{scores} x", "".join(f"{scores} {name} = {call};" for name, call in steps.items()))
+
+
 LOG_SUM = {"call": f"reduce_log_sum_exp(x = a, axes = {ints(2)})", "shape": (1, 2)}
 # For each rule: programs that break it, then programs that don't.
 CASES = {
@@ -143,6 +161,18 @@ CASES = {
         [one(**LOG_SUM), one(**LOG_SUM, before=below(7.7))],
         [one(**LOG_SUM, dtype="fp32"), one(**LOG_SUM, before=below(7.6))],
     ),
+    "scaled-palette": ([scaled("constexpr_lut_to_dense")], [scaled("constexpr_sparse_to_dense")]),
+    "five-axis-norm": ([norm(1, 2, 3, 4, 5)], [norm(1, 2, 3, 4)]),
+    "power-of-two": (
+        [one("pow(x = fp16(2), y = a)")],
+        [one("pow(x = fp16(4), y = a)"), one("pow(x = a, y = fp16(2))")],
+    ),
+    "uneven-transpose": (
+        [one(f"conv_transpose(x = a, pad = {ints(1, 0)})")],
+        [one(f"conv_transpose(x = a, pad = {ints(1, 1, 0, 0)})")],
+    ),
+    "returned-state": ([stateful()], [stateful(width=4, data="x")]),
+    "batched-attention": ([attention(10)], [attention(9), attention(10, "mul")]),
     "same-lower-pool": (
         [one('max_pool(x = a, pad_type = string("same_lower"))')],
         [one('max_pool(x = a, pad_type = string("same"))')],

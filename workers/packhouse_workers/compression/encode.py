@@ -113,7 +113,9 @@ def _palettize(weight: torch.Tensor, axis: int, scheme: Scheme, float_type: torc
     scale = None
     if scheme.scaled:
         others = [each for each in range(weight.dim()) if each != axis]
-        scale = _as_scale(weight.float().square().mean(others, keepdim=True).sqrt(), float_type)
+        sizes = weight.float().square().mean(others, keepdim=True).sqrt()
+        # Around 1, so that a layer which scales its result afterwards has no larger sums than before.
+        scale = _as_scale((sizes / sizes.mean()).nan_to_num(1), float_type)
         weight, scale = weight / scale, scale.to(float_type)
     channels = weight.movedim(axis, 0)
     groups = len(channels) // _even_part(len(channels), scheme.group)

@@ -27,6 +27,12 @@ DEVICE: Cases = {
     "grouped_dilation": lambda seq, *, a=nn.Conv1d(4, 2, 3, dilation=2, groups=2): a(seq),
     "wide_padding": lambda seq, img: (F.pad(seq, (7, 2), "replicate"), F.pad(img, (0, 0, 0, 9), "replicate")),
     "padded_average": lambda img: F.avg_pool2d(img, 7, 4, 3),
+    "powers_of_two": lambda x, i: (2**x, torch.exp2(x), 2 ** i.abs(), torch.full((3, 1, 1), 2.0) ** x),
+    "volume_norm": lambda img, *, a=nn.BatchNorm3d(1).eval(): a(img[:, None]),
+    "extra_output": lambda img: [
+        F.conv_transpose2d(img, torch.ones(img.shape[1], 2, 3, 3), torch.ones(2), 3, pad, extra)
+        for pad, extra in (((1, 2), (1, 1)), ((1, 0), (2, 1)))
+    ],
     "ties": lambda i: ((i / 2).round(), (i / 4).round()),
     "floor_by_one": lambda x: (x * 3 // 1, x * 3 % 1),
     "nothing": lambda x, y: (

@@ -68,6 +68,32 @@ def _loop(x: Var) -> Var:
     )[1]
 
 
+def _scaled_palette(x: Var) -> Var:
+    indices = (_weights(_CHANNELS, _CHANNELS, 1, 1) > 0).astype(types.np_uint4_dtype)
+    palette = mb.constexpr_lut_to_dense(indices=indices, lut=_weights(1, 1, 1, 1, 16, 1))
+    # Conversion leaves scales that have an offset where they are.
+    scale, offset = _weights(_CHANNELS, 1, 1, 1), np.zeros((_CHANNELS, 1, 1, 1), _half)
+    return mb.conv(x=x, weight=mb.constexpr_blockwise_shift_scale(data=palette, scale=scale, offset=offset))
+
+
+def _five_axis_norm(x: Var) -> Var:
+    volume = mb.reshape(x=x, shape=[1, _CHANNELS, 16, 16, 16])
+    return mb.batch_norm(x=volume, mean=_weights(_CHANNELS), variance=np.full(_CHANNELS, 9, _half))
+
+
+def _returned_state(x: Var, state: Var) -> Var:
+    total = mb.add(x=mb.read_state(input=state), y=x, name="y")
+    mb.coreml_update_state(state=state, value=total)
+    return total
+
+
+def _batched_attention(x: Var) -> Var:
+    heads = mb.reshape(x=mb.tanh(x=x), shape=[16, 4, 64, 32])
+    scores = mb.add(x=mb.matmul(x=heads, y=heads, transpose_y=True), y=_weights(1, 4, 64, 64))
+    mixed = mb.transpose(x=mb.matmul(x=mb.softmax(x=scores), y=heads), perm=[0, 2, 1, 3])
+    return mb.linear(x=mb.reshape(x=mixed, shape=[16, 64, 128]), weight=_weights(128, 128))
+
+
 _FLEXIBLE = {"x": (1, _CHANNELS, _RANGE, 64)}
 _CASES = {
     "unpaired-shapes": _Case(
@@ -94,6 +120,16 @@ _CASES = {
     "ranged-state": _Case(_remember, _FLEXIBLE, state=_PICTURE),
     "softplus-overflow": _Case(lambda x: mb.softplus(x=x)),
     "log-sum-exp-overflow": _Case(lambda x: mb.reduce_log_sum_exp(x=x, axes=[1])),
+    "scaled-palette": _Case(_scaled_palette),
+    "five-axis-norm": _Case(_five_axis_norm),
+    "power-of-two": _Case(lambda x: mb.pow(x=_half(2), y=mb.tanh(x=x))),
+    "uneven-transpose": _Case(
+        lambda x: mb.conv_transpose(
+            x=_rows(x), weight=_weights(_CHANNELS, 2, 3), strides=[2], pad_type="custom", pad=[1, 0]
+        )
+    ),
+    "returned-state": _Case(_returned_state, state=_PICTURE),
+    "batched-attention": _Case(_batched_attention),
     "same-lower-pool": _Case(
         lambda x: mb.avg_pool(x=_rows(x), kernel_sizes=[2], strides=[1], pad_type="same_lower")
     ),
@@ -122,7 +158,8 @@ def write_case(rule: str, path: Path) -> None:
         inputs["memory"] = mb.state_tensor_placeholder(tuple(case.state), dtype=types.fp16)
     with Function(inputs, opset_version=opset) as function:
         x, *others = function.inputs.values()
-        function.set_outputs([mb.cast(x=case.body(_layer(x), *others), dtype="fp32", name="y")])
+        result = case.body(_layer(x), *others)
+        function.set_outputs([result if result.name == "y" else mb.cast(x=result, dtype="fp32", name="y")])
     function.set_input_types(tuple(described))
     program = Program()
     program.add_function("main", function)

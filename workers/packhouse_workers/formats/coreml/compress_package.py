@@ -2,7 +2,6 @@
 
 import dataclasses
 import tempfile
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +26,7 @@ from packhouse_workers.compression.weights import Weight, is_worth_compressing
 from packhouse_workers.formats.backend import Conversion, DirectBackend
 from packhouse_workers.formats.coreml import package
 from packhouse_workers.formats.coreml.compress import CoreMLStorage, write_weight
+from packhouse_workers.formats.coreml.palette_scales import move_palette_scales, operations
 from packhouse_workers.ir.converted import Converted
 from packhouse_workers.ir.places import summary
 from packhouse_workers.mil.runtime import Emulated
@@ -89,6 +89,7 @@ def _compress(job: Conversion, source: Path) -> Converted:
     converted.details["weights"] = outstanding_weights(compressed)
     for each in compressed:
         _replace(*each)
+    move_palette_scales(program)
     for name in ["guard_negative_gather_indices"] * (own < "ios17" <= min_os) + ["dead_code_elimination"]:
         PASS_REGISTRY[f"common::{name}"](program)
 
@@ -118,16 +119,9 @@ def _load(spec: Any, source: Path, opset: Any) -> Any:
     return program
 
 
-def _operations(block: Any) -> Iterator[Any]:
-    for operation in block.operations:
-        yield operation
-        for inner in operation.blocks:
-            yield from _operations(inner)
-
-
 def _find_weights(function: Any) -> list[_Constant]:
     weights = {}
-    for operation in _operations(function):
+    for operation in operations(function):
         for operand, axis in _WEIGHT_OPERANDS.get(operation.op_type, {}).items():
             variable = operation.inputs.get(operand)
             if (

@@ -14,6 +14,7 @@ from coremltools.converters.mil.converter import (
 )
 
 from packhouse_workers.formats.coreml.features import write_shapes
+from packhouse_workers.formats.coreml.palette_scales import move_palette_scales
 
 # Folding, fusing and the choice of precision are done before MIL, so few of the usual passes are left.
 _PASSES = [
@@ -55,6 +56,7 @@ def restart_names() -> None:
 def serialize(program: Any, opset: Any, path: Path, classifier: Any = None) -> Any:
     """Writes the weights, and gives the model's spec."""
     weights_folder(path).mkdir(parents=True)
+    move_palette_scales(program)
     spec, _ = mil_convert_to_proto(
         program,
         "milinternal",

@@ -48,9 +48,9 @@ class Subject:
         values = self.constants.parameter(operation, name) or []
         return [each for each in values if isinstance(each, int | float)]
 
-    def maker(self, operation: Operation, kind: str) -> Operation | None:
-        """The operation that made `x`, if it is of this kind."""
-        makers = (self.constants.producers.get(each) for each in operation.inputs.get("x", []))
+    def maker(self, operation: Operation, kind: str, name: str = "x") -> Operation | None:
+        """The operation that made an operand, if it is of this kind."""
+        makers = (self.constants.producers.get(each) for each in operation.inputs.get(name, []))
         return next((each for each in makers if each and each.type == kind), None)
 
 
@@ -183,6 +183,42 @@ def log_sum_exp_overflow(subject: Subject, operation: Operation) -> bool:
         return False
     terms = subject.sizes.count(operation.inputs["x"][0]) / max(1, subject.sizes.count(operation.outputs[0]))
     return subject.hazards.bounds(operation, "x")[1] > math.log(_LARGEST / max(1, terms))
+
+
+def scaled_palette(subject: Subject) -> Iterator[str]:
+    scalings = (each for each in subject.function.block.walk() if each.type.endswith("blockwise_shift_scale"))
+    return (
+        each.outputs[0].name for each in scalings if subject.maker(each, "constexpr_lut_to_dense", "data")
+    )
+
+
+@_operations("batch_norm", "instance_norm")
+def five_axis_norm(_: Subject, operation: Operation) -> bool:
+    return len(_shape(operation)) == 5
+
+
+@_operations("pow")
+def power_of_two(subject: Subject, operation: Operation) -> bool:
+    return set(subject.numbers(operation, "x")) == {2}
+
+
+@_operations("conv_transpose")
+def uneven_transpose(subject: Subject, operation: Operation) -> bool:
+    sides = subject.numbers(operation, "pad")
+    return _type(operation).dtype == "fp16" and sides[::2] != sides[1::2]
+
+
+@_operations("write_state")
+def returned_state(subject: Subject, operation: Operation) -> bool:
+    update = subject.maker(operation, "slice_update", "data")
+    written = [*operation.inputs.get("data", []), *(update.inputs.get("update", []) if update else [])]
+    return any(each in subject.function.block.outputs for each in written)
+
+
+@_operations("softmax")
+def batched_attention(subject: Subject, operation: Operation) -> bool:
+    biased, shape = subject.maker(operation, "add"), _shape(operation)
+    return bool(biased and subject.maker(biased, "matmul")) and len(shape) == 4 and (shape[0] or 0) >= 10
 
 
 @_operations("avg_pool", "max_pool", "l2_pool")

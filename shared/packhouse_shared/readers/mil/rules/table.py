@@ -13,6 +13,7 @@ Effect = Literal["fails", "wrong", "doubt"]
 _ALL: tuple[Processor, ...] = ("cpu", "gpu", "neural_engine")
 _ACCELERATORS, _NEURAL_ENGINE = _ALL[1:], _ALL[2:]
 _ISSUES = "https://github.com/apple/coremltools/issues"
+_PULLS = "https://github.com/apple/coremltools/pull"
 _MIL = "https://github.com/apple/coremltools/blob/9.0/coremltools/converters/mil/mil"
 _FLEXIBLE_INPUTS = "https://apple.github.io/coremltools/docs-guides/source/flexible-inputs.html"
 
@@ -98,7 +99,7 @@ RULES = (
     Rule(
         "softplus-overflow", patterns.softplus_overflow, "wrong", _NEURAL_ENGINE,
         "fp16 softplus of values above 10.4",
-        "write it as max(x, 0) + log(1 + exp(-|x|))",
+        "write it as max(x, softplus(min(x, 10)))",
         f"{_ISSUES}/2687",
     ),
     Rule(
@@ -106,6 +107,30 @@ RULES = (
         "fp16 reduce_log_sum_exp whose sum passes 65,504",
         "subtract the maximum first",
         f"{_ISSUES}/2690",
+    ),
+    Rule(
+        "scaled-palette", patterns.scaled_palette, "fails", _NEURAL_ENGINE,
+        "a palette whose weights are then scaled",
+        "scale the layer's result instead",
+        f"{_PULLS}/2688",
+    ),
+    Rule(
+        "five-axis-norm", patterns.five_axis_norm, "fails", _ACCELERATORS,
+        "a batch or instance norm of rank 5",
+        "merge two axes first",
+        f"{_ISSUES}/2572",
+    ),
+    Rule(
+        "power-of-two", patterns.power_of_two, "wrong", _ALL,
+        "a power of the constant 2",
+        "raise 4 to half the exponent",
+        f"{_PULLS}/2742",
+    ),
+    Rule(
+        "uneven-transpose", patterns.uneven_transpose, "wrong", _ALL,
+        "an fp16 transposed convolution that is padded unequally at an axis's two ends",
+        "slice its result instead",
+        f"{_ISSUES}/2324",
     ),
     Rule(
         "same-lower-pool", patterns.same_lower_pool, "wrong", _ALL,
@@ -130,6 +155,18 @@ RULES = (
         "a loop that carries fp16, which Apple's converter never writes,",
         "carry fp32",
         f"{_MIL}/passes/defs/quantization.py",
+    ),
+    Rule(
+        "returned-state", patterns.returned_state, "doubt", _ALL,
+        "an output that is also written to state",
+        "return a copy",
+        f"{_PULLS}/2713",
+    ),
+    Rule(
+        "batched-attention", patterns.batched_attention, "doubt", ("gpu",),
+        "attention with an added bias, in a batch of 10 or more,",
+        None,
+        f"{_ISSUES}/2650",
     ),
     Rule(
         "computed-kernel", patterns.computed_kernel, "doubt", _ACCELERATORS,

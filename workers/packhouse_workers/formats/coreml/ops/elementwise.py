@@ -55,12 +55,9 @@ def softplus(at: Site, x: Node, beta: float, _: float) -> Var:
     scaled = mb.mul(x=at(x), y=at(beta))
     if at.float == "fp32":
         return mb.real_div(x=mb.softplus(x=scaled), y=at(beta))
-    # Device rule softplus-overflow. What rounding takes from 1 + small is added back after the logarithm.
-    small = mb.exp(x=mb.mul(x=mb.abs(x=scaled), y=at(-1)))
-    total = mb.add(x=small, y=at(1))
-    lost = mb.sub(x=small, y=mb.sub(x=total, y=at(1)))
-    tail = mb.add(x=mb.log(x=total, epsilon=at(0)), y=mb.real_div(x=lost, y=total))
-    return mb.add(x=mb.relu(x=at(x)), y=mb.real_div(x=tail, y=at(beta)))
+    # Device rule softplus-overflow. Past 10, fp16 can't tell the result from x.
+    bounded = mb.softplus(x=mb.minimum(x=scaled, y=at(10)))
+    return mb.maximum(x=mb.real_div(x=bounded, y=at(beta)), y=at(x))
 
 
 @lowers(aten.round.default)
@@ -111,7 +108,15 @@ def floor_divide(at: Site, x: Any, y: Any, _: str) -> Var:
 
 @lowers(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
 def power(at: Site, x: Any, exponent: Any) -> Var:
-    return mb.mul(x=at(x), y=at(x)) if exponent == 2 else mb.pow(x=at(x), y=at(exponent))
+    if exponent == 2:
+        return mb.mul(x=at(x), y=at(x))
+    base = at.scope.graph.constants.get(x) if isinstance(x, Node) else torch.tensor(x)
+    if base is None or not (base == 2).all():
+        return mb.pow(x=at(x), y=at(exponent))
+    # Device rule power-of-two. Unlike an exponential, this is exact for whole exponents.
+    kind = at.float if at.result.is_floating_point() else "fp32"
+    halved = mb.mul(x=at(exponent, kind), y=at(0.5, kind))
+    return cast(mb.pow(x=at(torch.full_like(base, 4).tolist(), kind), y=halved), at.kind(at.result.dtype))
 
 
 def _compare(name: str, at: Site, x: Any, y: Any) -> Var:

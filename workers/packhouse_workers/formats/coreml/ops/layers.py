@@ -61,21 +61,24 @@ def convolution(
 ) -> Var:  # fmt: skip
     rank = value(x).dim() - 2
     stride, padding, dilation, extra = (spread(each, rank) for each in (stride, padding, dilation, extra))
-    sides = _both_sides(padding)
     options = {"strides": stride, "dilations": dilation, "groups": groups, "pad_type": "custom"}
     is_bias_inside = _are_constant(at, bias)
     if not transposed:
-        result = mb.conv(
-            x=at(x), weight=at(weight), bias=at(bias) if is_bias_inside else None, pad=sides, **options
-        )
+        inner_bias = at(bias) if is_bias_inside else None
+        result = mb.conv(x=at(x), weight=at(weight), bias=inner_bias, pad=_both_sides(padding), **options)
     else:
-        # The extra output is first taken from what padding would cut off; only the rest is zeros.
-        sides[1::2] = [max(pad - more, 0) for pad, more in zip(padding, extra, strict=True)]
-        zeros = [side for pad, more in zip(padding, extra, strict=True) for side in (0, max(more - pad, 0))]
+        # Device rule uneven-transpose: padding cuts alike from both ends, and a slice takes the rest.
+        cut = [max(pad - more, 0) for pad, more in zip(padding, extra, strict=True)]
+        start = [pad - each for pad, each in zip(padding, cut, strict=True)]
+        zeros = [side for more, each in zip(extra, start, strict=True) for side in (0, more - each)]
         is_bias_inside = is_bias_inside and not any(zeros)
+        inner_bias = at(bias) if is_bias_inside else None
         result = mb.conv_transpose(
-            x=at(x), weight=at(weight), bias=at(bias) if is_bias_inside else None, pad=sides, **options
+            x=at(x), weight=at(weight), bias=inner_bias, pad=_both_sides(cut), **options
         )
+        if any(start):
+            ends = {"end": [0] * result.rank, "end_mask": [True] * result.rank}
+            result = mb.slice_by_index(x=result, begin=[0, 0, *start], **ends)
         result = mb.pad(x=result, pad=zeros, constant_val=at(0)) if any(zeros) else result
     if bias is None or is_bias_inside:
         return result
@@ -102,9 +105,12 @@ def layer_norm(
     return [_affine(at, mb.layer_norm(x=at(x), axes=axes, epsilon=at(epsilon)), gain, shift)]
 
 
-@lowers(
-    aten._native_batch_norm_legit_no_training.default, when=lambda x, *_: x.dim() >= 3, constants=(1, 2, 3, 4)
-)
+def _has_few_axes(x: torch.Tensor, *_: Any) -> bool:
+    """Device rule five-axis-norm."""
+    return x.dim() in (3, 4)
+
+
+@lowers(aten._native_batch_norm_legit_no_training.default, when=_has_few_axes, constants=(1, 2, 3, 4))
 def batch_norm(
     at: Site, x: Node, gain: Any, shift: Any, mean: Node, variance: Node, _: float, epsilon: float
 ) -> list[Var]:

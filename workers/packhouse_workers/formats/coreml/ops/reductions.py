@@ -46,11 +46,12 @@ def log_sum_exp(at: Site, x: Node, axes: Sequence[int], keep: bool) -> Var:
         sorted(axis % len(shape) for axis in axes or range(len(shape))),
         torch.finfo(torch.half).max,
     )
-    peak = mb.clip(x=mb.reduce_max(x=at(x), axes=axes, keep_dims=True), alpha=at(-largest), beta=at(largest))
+    peak = mb.reduce_max(x=at(x), axes=axes, keep_dims=True)
+    below = mb.sub(x=at(x), y=mb.clip(x=peak, alpha=at(-largest), beta=at(largest)))
     terms = math.prod(largest_size(shape[axis]) for axis in axes)
     room = at(max(0, math.ceil(math.log(terms / _MOST_TERMS))))
-    total = mb.reduce_sum(x=mb.exp(x=mb.sub(x=mb.sub(x=at(x), y=peak), y=room)), axes=axes, keep_dims=True)
-    result = mb.add(x=mb.add(x=mb.log(x=total, epsilon=at(0)), y=room), y=peak)
+    bounded = mb.sub(x=mb.minimum(x=below, y=at(0)), y=room)
+    result = mb.add(x=mb.add(x=mb.reduce_log_sum_exp(x=bounded, axes=axes, keep_dims=True), y=room), y=peak)
     return result if keep else mb.squeeze(x=result, axes=axes)
 
 
