@@ -123,6 +123,13 @@ def test_suppression_in_the_graph_is_the_textbooks(seed):
     assert not found["boxes"][0, count:].any() and not found["scores"][0, count:].any()
 
 
+def test_suppression_follows_a_long_chain_of_boxes():
+    left = torch.arange(99.0)[:, None] / 128
+    corners = torch.cat([left, left * 0, left + 4 / 128, left * 0 + 1], 1)
+    found = boxes.best(boxes.Candidates(corners, 1 - left), threshold=0.1, iou=0.5, most=99)
+    assert found["boxes"][0, : int(found["count"])].tolist() == corners[::2].tolist()
+
+
 GRID_DETECTOR = """
     class Detector(nn.Module):
         def __init__(self):

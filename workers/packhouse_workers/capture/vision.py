@@ -5,35 +5,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from packhouse_workers.ir.nodes import largest_size
+from packhouse_workers.ir.suppression import survivors
 
-# Each round settles one more link of every chain of boxes that suppress each other.
-_MOST_ROUNDS = 48
 _MOST_BOXES = 2048
 
 
 def nms(dets: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    """A box stays unless a better one that stays overlaps it. That rule is applied to all boxes at once."""
     most = largest_size(scores.shape[0])
     if most > _MOST_BOXES:
         raise ValueError(f"every pair of boxes is compared, so keep the best {_MOST_BOXES} with topk first")
     order = scores.sort(descending=True, stable=True).indices
-    left, top, right, bottom = dets.index_select(0, order).unbind(1)
-    # Areas in pixels would pass the range of fp16.
-    width, height = (right - left)[:, None], (bottom - top)[:, None]
-    across, down = _shared(left, right), _shared(top, bottom)
-    shared = (across / width) * (down / height)
-    other = ((right - left) / width) * ((bottom - top) / height)
-    places = torch.arange(order.shape[0])
-    beats = (shared > iou_threshold * (1 + other - shared)) & (across > 0) & (down > 0)
-    rivals = (beats & (places < places[:, None])).to(dets.dtype)
-    stays = torch.ones_like(width)
-    for _ in range(min(most - 1, _MOST_ROUNDS)):
-        stays = (1 - rivals @ stays).relu()
-    return order[stays[:, 0] > 0.5]
-
-
-def _shared(low: Tensor, high: Tensor) -> Tensor:
-    return (torch.minimum(high[:, None], high) - torch.maximum(low[:, None], low)).relu()
+    boxes = torch.constant_pad_nd(dets.index_select(0, order), (0, 0, 0, max(most, 1) - order.shape[0]))
+    return order[survivors(boxes, iou_threshold).index_select(0, torch.arange(order.shape[0])) > 0.5]
 
 
 def roi_align(

@@ -7,14 +7,11 @@ import torch
 
 from packhouse_shared.errors import InputError
 from packhouse_shared.task_file import Answer
+from packhouse_workers.ir.suppression import survivors
 from packhouse_workers.ir.tensors import Tensors
 
 # How many of the best candidates are compared with each other.
 _COMPARED = 512
-# Each round settles one more link of a chain in which every box overlaps the next.
-_ROUNDS = 12
-# Keeps the areas of small boxes, and sums of those of large ones, within fp16.
-_SIDE = 64.0
 
 
 @dataclass(frozen=True)
@@ -46,7 +43,7 @@ def best(candidates: Candidates, threshold: float, iou: float | None, most: int)
     places = pairs // table.shape[1]
     boxes, classes = candidates.boxes.index_select(0, rows.index_select(0, places)), pairs % table.shape[1]
     if iou is not None:
-        scores, order = (scores * _survivors(boxes, classes, iou)).topk(min(len(scores), most))
+        scores, order = (scores * survivors(boxes, iou, classes)).topk(min(len(scores), most))
         boxes, classes = boxes.index_select(0, order), classes.index_select(0, order)
     kept = scores > threshold
     return {
@@ -55,22 +52,6 @@ def best(candidates: Candidates, threshold: float, iou: float | None, most: int)
         "classes": (classes * kept.long()).int()[None],
         "count": kept.int().sum(0, keepdim=True).int(),
     }
-
-
-def _survivors(boxes: torch.Tensor, classes: torch.Tensor, iou: float) -> torch.Tensor:
-    """Greedy suppression of boxes that are sorted best first: 1 for each that stays."""
-    low, high = boxes[:, :2] * _SIDE, boxes[:, 2:] * _SIDE
-    sides = (torch.minimum(high[:, None], high[None]) - torch.maximum(low[:, None], low[None])).clamp(min=0)
-    shared, own = sides[..., 0] * sides[..., 1], (high - low)[:, 0] * (high - low)[:, 1]
-    overlaps = shared > iou * (own[:, None] + own[None] - shared)
-    # Counted at run time, as the table would be a constant of a megabyte.
-    ranks = (classes >= 0).float().cumsum(0)
-    is_better = (ranks[:, None] < ranks[None]).float()
-    suppresses = overlaps.float() * (classes[:, None] == classes[None]).float() * is_better
-    alive = torch.ones(1, len(boxes))
-    for _ in range(_ROUNDS):
-        alive = 1 - (alive @ suppresses).clamp(max=1)
-    return alive[0]
 
 
 def iou(first: Sequence[float], second: Sequence[float]) -> float:
