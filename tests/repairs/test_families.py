@@ -72,6 +72,8 @@ def test_a_quantized_model_keeps_its_integers(capture, name, bits):
         assert built.passed and not built.converted.warnings
         assert read_contents(built.path).weight_bytes < WEIGHTS * (bits + 2) / 8
     assert not any("quantized" in each or "mm" in each for each in built.converted.operators)
+    lite, has_integers = captured.build("lite"), name not in ("torchao_trained", "with_observers")
+    assert lite.passed and (lite.size < WEIGHTS * 2) == has_integers != bool(lite.converted.warnings)
 
 
 @pytest.mark.slow
@@ -134,6 +136,13 @@ def test_nms_keeps_what_the_greedy_loop_does(seed):
     assert (
         vision.nms(boxes, scores, seed / 5).tolist() == families.greedy_nms(boxes, scores, seed / 5).tolist()
     )
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 13, 601])
+def test_nms_follows_a_chain_of_any_length(count):
+    left = torch.arange(float(count))[:, None]
+    boxes = torch.cat([left, left * 0, left + 4, left * 0 + 1], 1)
+    assert vision.nms(boxes, -left[:, 0], 0.5).tolist() == list(range(0, count, 2))
 
 
 @pytest.mark.parametrize(("ratio", "aligned"), [(2, False), (-1, True), (-1, False)])

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
 from torch.utils.mobile_optimizer import optimize_for_mobile
 
 from packhouse_shared.config import Target
@@ -28,12 +29,19 @@ from packhouse_workers.formats.lite.scripting import script_programs
 from packhouse_workers.formats.lite.trace import trace
 from packhouse_workers.ir.converted import Converted
 from packhouse_workers.ir.folder import CaptureIndex
+from packhouse_workers.ir.nodes import overloads
+from packhouse_workers.ir.selection import computed_from
 from packhouse_workers.ir.tensors import distinct_names
 from packhouse_workers.repairs.attention import spelled_out
 from packhouse_workers.verify.runtime import call
 
+aten = torch.ops.aten
 _MOST_SAMPLES_TRACED = 16
 _FLOAT_ACTIVATIONS = "float-activations"
+_INTEGERS = (torch.int8, torch.uint8)
+_ROUNDINGS = overloads(
+    aten.round, aten.fake_quantize_per_tensor_affine, aten.fake_quantize_per_channel_affine
+)
 # What the generated TorchScript refers to, and so no argument may be called.
 _RESERVED = ("self", "torch", "int", "float", "bool", "complex", "min", "max", "Tensor", *keyword.kwlist)
 
@@ -61,16 +69,22 @@ def _write(job: Conversion, result: Converted) -> None:
         or job.capture.index.images
         or any(_skips_arguments(module, each) for each in interface.methods)
     ):
-        module = script_programs(
-            {each.name: (each, spelled_out(job.capture.program(each))) for each in interface.methods}
-        )
+        programs = {each.name: (each, spelled_out(job.capture.program(each))) for each in interface.methods}
+        if target.compression != "int8" and any(_rounds_weights(each) for _, each in programs.values()):
+            result.warnings.append(
+                "the model rounds its weights as it runs, and they are stored as floats; "
+                "convert it to integers first, or give the target `compression: int8`"
+            )
+        module = script_programs(programs)
         result.details["route"] = "export"
-    module = _frozen(module, names)
+    # Freezing would multiply a quantized model's integers out.
+    integers = [name for name, each in module.named_buffers(recurse=False) if each.dtype in _INTEGERS]
+    module = _frozen(module, names + integers)
     result.details["optimization"] = "freeze"
     if target.compression == "int8":
         _compress(job, module, names, result)
     elif torch._C._is_xnnpack_enabled() and "forward" in names:
-        module = optimize_for_mobile(module, preserved_methods=names)
+        module = optimize_for_mobile(module, preserved_methods=names + integers)
         result.details["optimization"] = "optimize_for_mobile"
     if target.bytecode_version < NATIVE_BYTECODE:
         constants_to_attributes(module, names)
@@ -113,11 +127,18 @@ def _skips_arguments(module: torch.jit.ScriptModule, method: Method) -> bool:
     )
 
 
-def _frozen(module: Any, methods: list[str]) -> Any:
+def _rounds_weights(program: ExportedProgram) -> bool:
+    """As a model does in quantization-aware training."""
+    graph, inputs = program.graph, program.graph_signature.user_inputs
+    changing = computed_from(graph, {node for node in graph.nodes if node.name in inputs})
+    return any(node.target in _ROUNDINGS and node not in changing for node in graph.nodes)
+
+
+def _frozen(module: Any, kept: list[str]) -> Any:
     if not module._c.hasattr("training"):
         return module
     try:
-        return torch.jit.freeze(module, preserved_attrs=[name for name in methods if name != "forward"])
+        return torch.jit.freeze(module, preserved_attrs=[name for name in kept if name != "forward"])
     except RuntimeError as error:
         raise refusal("TorchScript can't freeze this model", error) from None
 
