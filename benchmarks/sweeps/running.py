@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import tempfile
+import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -66,6 +67,7 @@ def _outcome(step: Any, *given: Any) -> str:
 
 
 def _reason(error: Exception) -> str:
+    traceback.print_exc()
     if not isinstance(error, PackhouseError):
         return f"crashed: {type(error).__name__}: {error}"[:300]
     cause = error.causes[0] if error.causes else None

@@ -36,7 +36,7 @@ def sweep_operators(folder, *arguments):
     """In a process of its own, as importing PyTorch's database of operators locks its global settings."""
     command = [sys.executable, "-m", "benchmarks.sweeps", "operators", *arguments]
     subprocess.run([*command, "--results", folder / "results"], cwd=Path(__file__).parents[2], check=True)
-    return dict(map(json.loads, (folder / "results").read_text().splitlines()))
+    return {name: each for name, each, _ in map(json.loads, (folder / "results").read_text().splitlines())}
 
 
 def test_a_seeded_part_of_the_operators_passes(tmp_path):
