@@ -160,7 +160,7 @@ def files(folder, size):
 def test_a_damaged_entry_is_a_miss_and_is_replaced(tmp_path, damaged):
     cache = StageCache(tmp_path / "cache", 10**6)
     cache.store("key", {"answer": 41}, files(tmp_path / "made", 100))
-    victim = tmp_path / "cache/key" / damaged
+    (victim,) = cache.folder.glob(f"*/{damaged}")
     victim.write_bytes(
         victim.read_bytes().replace(b"41", b"42")[:99]
         if damaged != "entry"
@@ -176,10 +176,10 @@ def test_the_least_recently_used_entries_go_first(tmp_path):
     cache = StageCache(tmp_path / "cache", 2500)
     for age, key in enumerate("ab"):
         cache.store(key, key, files(tmp_path / key, 1000))
-        os.utime(tmp_path / "cache" / key, (age, age))
+        os.utime(max(cache.folder.iterdir(), key=os.path.getmtime), (age, age))
     assert cache.restore("a", tmp_path / "out")
     cache.store("c", "c", files(tmp_path / "c", 1000))
-    assert [key for key in "abc" if cache.peek(key)] == ["a", "c"]
+    assert [key for key in "abc" if cache.restore(key)] == ["a", "c"]
 
 
 def test_concurrent_builds_never_see_half_an_entry(tmp_path):
@@ -218,5 +218,5 @@ def test_a_damaged_capture_is_made_again(build, tmp_path_factory):
 
 def test_scopes_share_no_entry(tmp_path):
     first, second = (StageCache(tmp_path, 10**6, scope=name) for name in ("one", "two"))
-    first.store(first.scoped("same"), 1)
-    assert first.peek(first.scoped("same")) and not second.peek(second.scoped("same"))
+    first.store("same", 1)
+    assert first.restore("same") and not second.restore("same")

@@ -51,7 +51,7 @@ def test_the_bucket_is_bounded_and_other_objects_stay(bucket, tmp_path):
     bucket.put("team/notes", b"mine")
     for key in "abcd":
         bucket.machine(250_000).store(key, key, files(tmp_path / key, 100_000))
-    kept = [key for key in "abcd" if bucket.machine().peek(key)]
+    kept = [key for key in "abcd" if bucket.machine().restore(key)]
     assert len(kept) == 2 and "d" in kept
     assert bucket.client.get_object(Bucket=bucket.name, Key="team/notes")["Body"].read() == b"mine"
 
@@ -61,8 +61,10 @@ def test_a_damaged_or_hostile_archive_is_a_miss(bucket, tmp_path):
     escaping = io.BytesIO()
     with tarfile.open(fileobj=escaping, mode="w") as archive:
         archive.addfile(tarfile.TarInfo("../../../escaped"))
+    bucket.machine().store("key", 6)
+    (stored,) = bucket.client.list_objects_v2(Bucket=bucket.name)["Contents"]
     for data in (os.urandom(2000), b"", escaping.getvalue()):
-        bucket.put("team/packhouse-stages/key", data)
+        bucket.put(stored["Key"], data)
         cache = bucket.machine()
         assert cache.restore("key", tmp_path / "out") is None
         assert not list(cache.folder.parent.rglob("escaped"))
@@ -73,7 +75,7 @@ def test_a_damaged_or_hostile_archive_is_a_miss(bucket, tmp_path):
 @pytest.mark.slow
 def test_a_bucket_that_fails_warns_once_and_the_folder_still_serves(bucket, tmp_path):
     cache = bucket.machine(name="absent")
-    assert cache.peek("key") is None
+    assert cache.restore("key") is None
     cache.store("key", 7, files(tmp_path / "made", 10))
     assert cache.restore("key", tmp_path / "out").result == 7
     assert len(bucket.warnings) == 1 and "s3://absent" in bucket.warnings[0]

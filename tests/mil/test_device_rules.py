@@ -246,3 +246,18 @@ def test_hand_overs_are_counted_along_a_path(saved):
     function = described.functions["main"]
     assert (function.hand_overs, function.neural_engine_share) == (6, 0.5)
     assert any("6 times" in each for each in described.warnings)
+
+
+@pytest.mark.slow
+def test_inspect_checks_the_program_inside_anyones_pte(tmp_path):
+    import torch
+    from executorch.backends.apple.coreml.partition import CoreMLPartitioner
+    from executorch.exir import to_edge_transform_and_lower
+
+    program = torch.export.export(torch.nn.Softplus(), (torch.randn(2, 32),))
+    lowered = to_edge_transform_and_lower(program, partitioner=[CoreMLPartitioner()]).to_executorch()
+    (file := tmp_path / "theirs.pte").write_bytes(lowered.buffer)
+    assert [each.rule for each in describe(file).device_rules] == ["softplus-overflow"]
+
+    file.write_bytes(lowered.buffer.replace(b'"name":"model.mlpackage"'[::-1], b"?" * 24))
+    assert "device rules were not checked" in describe(file).warnings[-1]

@@ -80,8 +80,8 @@ def get_offered_file(
         stored = StoredModel(connection, caller.project, model_name)
         offered = any(model_version in stack for stack in stored.describe().channels.values())
         model = stored.pinned(model_version) if offered else None
-    for package in model.packages if model else ():
-        for file in package.files.values():
+    if model:
+        for file in (file for package in model.packages for file in package.files.values()):
             if file.sha256 == model_file:
                 return resumable(service, Key(caller.project, file.sha256), file.size_bytes, wanted)
     raise HTTPException(404, "no channel has such a file")

@@ -58,7 +58,9 @@ def _collect(client: "Client", build_id: str, output: "Output", verbose: bool) -
 
     def show_log() -> None:
         nonlocal shown
-        for line in client.logs(build_id, shown) if verbose else ():
+        if not verbose:
+            return
+        for line in client.logs(build_id, shown):
             progress.log(line)
             shown += 1
 

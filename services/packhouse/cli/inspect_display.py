@@ -156,8 +156,9 @@ def print_difference(difference: "Difference") -> None:
     rows = [
         (each.what, _value(each.a), _value(each.b), _growth(each.a, each.b)) for each in difference.changes
     ]
-    for line in _columns([("", "A", "B", ""), *rows]) if rows else []:
-        print(printable(line).rstrip())
+    if rows:
+        for line in _columns([("", "A", "B", ""), *rows]):
+            print(printable(line).rstrip())
     if difference.same_bytes is not None:
         _section("bytes", ["the same" if difference.same_bytes else "different"])
         return

@@ -57,7 +57,7 @@ def check_model_folder(folder: Path) -> None:
     if missing and (folder / _INDEX).is_file() and not (folder / _WEIGHTS).is_file():
         raise InputError(f"{folder.name} lacks {missing[0]}, which its {_INDEX} names")
     for file in weights:
-        _check_safetensors(file)
+        read_safetensors_shapes(file)
 
 
 def weight_names(folder: Path) -> list[str]:
@@ -71,8 +71,9 @@ def weight_names(folder: Path) -> list[str]:
         raise InputError(f"{_INDEX} is damaged") from None
 
 
-def _check_safetensors(path: Path) -> None:
-    size = path.stat().st_size
+def read_safetensors_shapes(path: Path) -> list[list[int]]:
+    """Refuses a file that isn't whole."""
+    size, shapes = path.stat().st_size, []
     with path.open("rb") as file:
         needed = 8 + int.from_bytes(file.read(8), "little")
         if needed > 100_000_000:
@@ -82,7 +83,9 @@ def _check_safetensors(path: Path) -> None:
                 header = json.loads(file.read(needed - 8))
                 header.pop("__metadata__", None)
                 needed += max((int(entry["data_offsets"][1]) for entry in header.values()), default=0)
+                shapes = [list(map(int, entry["shape"])) for entry in header.values()]
             except (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError):
                 raise InputError(f"{path.name} has a damaged header") from None
     if needed > size:
         raise InputError(f"{path.name} is truncated: it has {size:,} of {needed:,} bytes; copy it again")
+    return shapes

@@ -217,8 +217,8 @@ class _Reader:
         if not isinstance(value, dict):
             raise self.document.error(at, "expected keys and values")
         entries = {canonical_key(key): each for key, each in value.items()}
-        for key in entries if known else ():
-            if key not in known:
+        for key in entries:
+            if known and key not in known:
                 raise self.document.error((*at, key), f"unknown key; {suggestion(key, known)}")
         return entries
 

@@ -5,8 +5,12 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from packhouse_shared.errors import InputError, RefusedError
 from packhouse_shared.interface import INTERFACE_KEY, Dimension, Interface, Range
 from packhouse_shared.readers.description import DescribedTensor, Description
+from packhouse_shared.readers.flatbuffer import DamagedError
+from packhouse_shared.readers.mil import rules
+from packhouse_shared.readers.pte_coreml import CORE_ML, read_delegate
 from packhouse_shared.readers.pte_program import Constant, Method, Program, Value, read_pte
 from packhouse_shared.readers.pte_xnnpack import XNNPACK, read_xnnpack
 from packhouse_shared.readers.stored_interface import parse_interface
@@ -48,6 +52,7 @@ class PteDescription(Description):
     backends: list[str]
     delegation: Delegation
     external_weight_bytes: int
+    device_rules: list[rules.Finding] = []
 
 
 def describe_pte(path: Path) -> PteDescription:
@@ -61,13 +66,15 @@ def describe_pte(path: Path) -> PteDescription:
     backends, delegate_weight_bytes = _backends(path, program)
     delegation = _delegation(backends, calls)
     named_bytes = sum(span.size for span in set(program.named_data.values()))
+    findings, unchecked = _device_rules(program)
     return PteDescription(
         format="executorch",
         inputs=main.inputs if main else [],
         outputs=main.outputs if main else [],
         operators=dict(calls.most_common()),
         weight_bytes=program.constant_bytes + named_bytes + delegate_weight_bytes,
-        warnings=_warnings(program, delegation),
+        warnings=[*_warnings(program, delegation), *map(str, findings), *unchecked],
+        device_rules=findings,
         source_interface=interface,
         methods=methods,
         constants={
@@ -118,6 +125,19 @@ def _backends(path: Path, program: Program) -> tuple[dict[str, BackendUse], int]
         uses[XNNPACK].operators = dict(contents.nodes.most_common())
         weight_bytes += contents.weight_bytes
     return uses, weight_bytes
+
+
+def _device_rules(program: Program) -> tuple[list[rules.Finding], list[str]]:
+    """Also says which delegates could not be checked."""
+    findings, unchecked = [], []
+    for span in dict.fromkeys(each.span for each in program.delegates if each.backend == CORE_ML):
+        try:
+            findings += rules.check(read_delegate(span.read()))
+        except (DamagedError, InputError, RefusedError):
+            unchecked.append(
+                f"device rules were not checked: no ML Program is in the delegate at byte {span.offset}"
+            )
+    return findings, unchecked
 
 
 def _delegation(backends: dict[str, BackendUse], calls: Counter[str]) -> Delegation:

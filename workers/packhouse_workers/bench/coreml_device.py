@@ -97,8 +97,10 @@ class DeviceRuntime:
             return []  # It needs macOS 14.4.
         program = plan.model_structure.program
         function = program and program.functions.get(self.functions[method.name].name)
+        if not function:
+            return []
         found = []
-        for operation in _walk(function.block) if function else ():
+        for operation in _walk(function.block):
             # Constants have no placement.
             if usage := plan.get_compute_device_usage_for_mlprogram_operation(operation):
                 cost = plan.get_estimated_cost_for_mlprogram_operation(operation)

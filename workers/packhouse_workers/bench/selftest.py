@@ -124,8 +124,9 @@ def _check_runtime(name: str) -> Iterator[Check]:
             manifest = assemble(config, record, [pipeline.package(config, name, capture, out, context)])
             for failure in manifest.failures:
                 yield Check("failed", name, failure.message)
-            for each in package_work(manifest, BenchmarkConfig()) if manifest.passed else ():
-                yield from map(_judge, time_package(children, each, out / each.path, capture))
+            if manifest.passed:
+                for each in package_work(manifest, BenchmarkConfig()):
+                    yield from map(_judge, time_package(children, each, out / each.path, capture))
         except PackhouseError as error:
             yield Check("failed", name, error.message)
 

@@ -35,9 +35,11 @@ class Calibration:
             if node in nodes:
                 see(node, values[node.args[0]], result)
 
+        if not nodes:
+            return
         runtime = self.runtime()
         runtime.watcher = watcher
-        for sample in self.samples if nodes else ():
+        for sample in self.samples:
             if sample.info.fresh:
                 runtime.reset()
             call(runtime, self.method, sample.inputs)

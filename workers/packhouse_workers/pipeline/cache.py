@@ -51,11 +51,7 @@ class StageCache:
             bucket = Bucket(settings.cache_url, settings.cache_size, warn)
         return cls(settings.cache_dir / "stages", settings.cache_size, bucket)
 
-    def scoped(self, key: str) -> str:
-        return fingerprint(self.scope, key)
-
-    def peek(self, key: str) -> Any:
-        """The result and the files' hashes, or None."""
+    def _read(self, key: str) -> Any:
         if self.bucket and not (self.folder / key).exists():
             with suppress(OSError), self._new_entry(key) as new:
                 if not self.bucket.download(key, new):
@@ -68,7 +64,8 @@ class StageCache:
 
     def restore(self, key: str, into: Path | None = None, *, link: bool = False) -> Entry | None:
         """With `link`, the files may be the cache's own, and must only be read."""
-        stored = self.peek(key)
+        key = fingerprint(self.scope, key)
+        stored = self._read(key)
         if stored is None:
             return None
         entry = Entry(**stored)
@@ -88,7 +85,7 @@ class StageCache:
         return None
 
     def store(self, key: str, result: Any, files: Path | None = None, *, link: bool = False) -> Entry:
-        entry = Entry(result, hash_files(files) if files else {})
+        key, entry = fingerprint(self.scope, key), Entry(result, hash_files(files) if files else {})
         if files and size_of(files) > self.max_bytes:
             return entry
         # A cache that is full or read-only only makes the next build slower.

@@ -32,7 +32,7 @@ def capture(config: BuildConfig, root: Path, folder: Path, context: Context) -> 
         source = find_source(config, root, Path(downloads), stage)
         data = [hash_path(path) for location, path in named.items() if location[0] != "source"]
         key = capture_key(config, [source.record.sha256, data])
-        entry = cache.restore(cache.scoped(key), out.path, link=True) if cache and key else None
+        entry = cache.restore(key, out.path, link=True) if cache and key else None
         if entry:
             stage.outcome = "cached"
         else:
@@ -44,7 +44,7 @@ def capture(config: BuildConfig, root: Path, folder: Path, context: Context) -> 
             out.digest_file.unlink(missing_ok=True)
             if key and (changed := before ^ _stamps(*named.values())):
                 raise InputError(f"{min(changed)[0]} changed while it was being read; build again")
-            entry = cache.store(cache.scoped(key), None, out.path, link=True) if cache and key else None
+            entry = cache.store(key, None, out.path, link=True) if cache and key else None
         if cache:
             out.digest_file.write_text(entry.digest if entry else hash_path(out.path), encoding="utf-8")
     index = out.read_index()

@@ -54,13 +54,13 @@ def _on_the_hub(model_id: str, revision: str | None, downloads: Path, stage: Sta
         return folder
 
     commit = hub.current_commit(model_id, revision) if cache else None
-    if cache and commit and (known := cache.restore(cache.scoped(key("hub", model_id, commit)))):
+    if cache and commit and (known := cache.restore(key("hub", model_id, commit))):
         return Found(SourceRecord.model_validate(known.result), fetch_known)
     commit = fetch(revision)
     digest = hash_listing(hash_files(folder))
     record = SourceRecord(kind="huggingface", location=model_id, sha256=digest, revision=commit)
     if cache:
-        cache.store(cache.scoped(key("hub", model_id, commit)), record.model_dump())
+        cache.store(key("hub", model_id, commit), record.model_dump())
     return Found(record, lambda: folder)
 
 

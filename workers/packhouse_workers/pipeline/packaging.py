@@ -160,10 +160,10 @@ class _Job:
         cache = self.context.cache
         if cache is None:
             return Entry(stage.run(errand), hash_files(files) if files else {})
-        if entry := cache.restore(cache.scoped(key), files):
+        if entry := cache.restore(key, files):
             stage.outcome = "cached"
             return entry
-        return cache.store(cache.scoped(key), stage.run(errand), files)
+        return cache.store(key, stage.run(errand), files)
 
     def _verify(self, path: Path, digest: str, converted: Converted) -> _Attempt:
         kind = FORMATS[self.target.format]

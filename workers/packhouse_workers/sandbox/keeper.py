@@ -20,8 +20,10 @@ def _kill(*pids: int) -> None:
 
 def _adopted() -> list[int]:
     """Descendants that left the child's group come to this process, a subreaper, as their parents die."""
+    if sys.platform != "linux":
+        return []
     found = []
-    for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
+    for name in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
             if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
                 found.append(int(name))

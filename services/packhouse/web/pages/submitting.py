@@ -68,7 +68,7 @@ def _typed(form: Form, caller: Visitor, edited: Edited) -> BuildRequest | InputE
 def _form(request: Request, text: str, priority: str, edited: Edited, error: InputError | None) -> Response:
     lines = re.split(r"\r\n|\r|\n", text)
     faults = []
-    for message in str(error).splitlines() if error else ():
+    for message in str(error or "").splitlines():
         place = re.match(r"config:(\d+): ", message)
         number = min(int(place[1]), len(lines)) if place else 0
         faults.append((number, message[place.end() :] if place else message, lines[number - 1]))

@@ -56,7 +56,9 @@ class Function(Signature):
     def class_labels(self) -> list[str | int] | None:
         constants = {op.outputs[0]: op.inputs["val"][0] for op in self.block.walk() if op.type == "const"}
         for operation in self.block.walk():
-            for operand in operation.inputs.get("classes", []) if operation.type == "classify" else []:
+            if operation.type != "classify":
+                continue
+            for operand in operation.inputs.get("classes", []):
                 classes = operand if isinstance(operand, Constant) else constants.get(operand)
                 if isinstance(classes, Constant) and isinstance(classes.data, list):
                     return classes.data

@@ -18,11 +18,12 @@ from packhouse_shared.errors import Cause, RefusedError
 from packhouse_shared.hashing import hash_path
 from packhouse_shared.interface import INTERFACE_KEY, Interface, Method
 from packhouse_shared.manifest import CapturedMethod
+from packhouse_shared.readers.pte_coreml import CORE_ML
 from packhouse_workers.capture.routes import export, flexible_spans
 from packhouse_workers.compression.apply import CompressedMethod
 from packhouse_workers.formats.backend import Conversion
 from packhouse_workers.formats.coreml.backend import CoreML
-from packhouse_workers.formats.executorch.embedded import BACKEND, METADATA, MODEL
+from packhouse_workers.formats.executorch.embedded import METADATA, MODEL
 from packhouse_workers.formats.executorch.program import save
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.program import to_program
@@ -92,7 +93,7 @@ def _calling(
     """The delegate's graph only tells ExecuTorch the shapes of the results."""
     graph = Graph(job.capture.program(source))
     fit(graph, source, CoreML.boundary, Ledger())
-    delegate = LoweredBackendModule(to_program(graph), BACKEND, payload, [])
+    delegate = LoweredBackendModule(to_program(graph), CORE_ML, payload, [])
     example = job.capture.example(source).inputs
     tensors = tuple(to_feature(port, example[port.name]) for port in method.inputs)
     spans = [flexible_spans(port.feature.shape) for port in method.inputs if port.feature]

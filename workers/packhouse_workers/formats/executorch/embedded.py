@@ -7,12 +7,13 @@ from pathlib import Path
 from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import Interface, Method
 from packhouse_shared.manifest import Level
+from packhouse_shared.readers.flatbuffer import DamagedError
 from packhouse_shared.readers.mil.rules import Finding
+from packhouse_shared.readers.pte_coreml import unpack
 from packhouse_shared.readers.pte_program import Program
 from packhouse_workers.ir.tensors import Tensors
 from packhouse_workers.mil.runtime import Emulated
 
-BACKEND = "CoreMLBackend"
 MODEL = "model.mlpackage"
 METADATA = "metadata.json"
 
@@ -21,8 +22,6 @@ class Embedded:
     level: Level = "emulated"
 
     def __init__(self, program: Program, interface: Interface) -> None:
-        from executorch.backends.apple.coreml.executorchcoreml import unflatten_directory_contents
-
         self.interface = interface
         self._work = tempfile.TemporaryDirectory()
         self._models: dict[str, tuple[Emulated, list[str], list[str]]] = {}
@@ -34,9 +33,8 @@ class Embedded:
                     f"{method.name} mixes Core ML with other steps, so only a Mac or a phone can run it"
                 )
             folder = Path(self._work.name, str(number))
-            folder.mkdir()
-            unflatten_directory_contents(method.delegates[0].payload, str(folder))
             try:
+                unpack(method.delegates[0].payload, folder)
                 described = next(folder.rglob(METADATA))
                 names = json.loads(described.read_bytes())
                 self._models[method.name] = (
@@ -44,7 +42,7 @@ class Embedded:
                     names["inputNames"],
                     names["outputNames"],
                 )
-            except (StopIteration, ValueError, KeyError):
+            except (DamagedError, StopIteration, ValueError, KeyError):
                 raise RefusedError(f"the Core ML delegate of {method.name} is damaged") from None
 
     def run(self, method: Method, features: Tensors) -> Tensors:

@@ -12,9 +12,10 @@ from packhouse_shared.errors import RefusedError
 from packhouse_shared.interface import INTERFACE_KEY, Feature, Interface, Method
 from packhouse_shared.manifest import Level
 from packhouse_shared.readers.pte import describe_pte, read_pte
+from packhouse_shared.readers.pte_coreml import CORE_ML
 from packhouse_shared.readers.pte_program import Program
 from packhouse_shared.readers.stored_interface import parse_interface
-from packhouse_workers.formats.executorch.embedded import BACKEND, Embedded
+from packhouse_workers.formats.executorch.embedded import Embedded
 from packhouse_workers.ir.tensors import Tensors
 from packhouse_workers.verify.runtime import Runtime, same_ports
 
@@ -90,15 +91,15 @@ def _interface(program: Program, path: Path) -> Interface:
 def load(path: Path) -> Runtime:
     program = read_pte(path)
     interface = _interface(program, path)
-    return Embedded(program, interface) if BACKEND in program.backends else Host(path, program, interface)
+    return Embedded(program, interface) if CORE_ML in program.backends else Host(path, program, interface)
 
 
 def load_native(path: Path) -> Runtime | None:
     """A Core ML delegate in ExecuTorch's own backend, which only a Mac has."""
-    if BACKEND not in executorch.Runtime.get().backend_registry.registered_backend_names:
+    if CORE_ML not in executorch.Runtime.get().backend_registry.registered_backend_names:
         return None
     program = read_pte(path)
-    return Host(path, program, _interface(program, path)) if BACKEND in program.backends else None
+    return Host(path, program, _interface(program, path)) if CORE_ML in program.backends else None
 
 
 def load_bare(path: Path) -> object:
