@@ -12,7 +12,7 @@ from packhouse_shared.hashing import hash_path
 from packhouse_shared.manifest import CaptureRecord
 from packhouse_workers.formats import backend_module, runtime_module
 from packhouse_workers.ir.folder import CaptureFolder, CaptureIndex
-from packhouse_workers.pipeline.context import CAPTURE, CONVERT, EXPORT, HUGGING_FACE, VERIFY, Context
+from packhouse_workers.pipeline.context import CAPTURE, CONVERT, VERIFY, Context, capture_imports
 from packhouse_workers.pipeline.finding import find_source
 from packhouse_workers.pipeline.keys import capture_key, tool_versions
 from packhouse_workers.pipeline.memory import require_room
@@ -89,5 +89,5 @@ def _errand(
         arguments,
         write=folder,
         read=[root, model_folder or root],
-        preload=[CAPTURE, *EXPORT, *[HUGGING_FACE] * bool(model_folder)],
+        preload=capture_imports(is_hugging_face=bool(model_folder)),
     )

@@ -29,6 +29,10 @@ PRELOAD = (
 )  # fmt: skip
 
 
+def capture_imports(is_hugging_face: bool) -> list[str]:
+    return [CAPTURE, *EXPORT, *[HUGGING_FACE] * is_hugging_face]
+
+
 def converter_imports(format_name: str) -> list[str]:
     return [CONVERT, *EXPORT, backend_module(format_name)]
 

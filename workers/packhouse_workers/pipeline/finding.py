@@ -11,7 +11,7 @@ from packhouse_shared.config.model_files import check_model_folder, model_file_k
 from packhouse_shared.errors import InputError
 from packhouse_shared.hashing import hash_file, hash_files, hash_listing, hash_path
 from packhouse_shared.manifest import SourceRecord
-from packhouse_workers.pipeline.context import Stage
+from packhouse_workers.pipeline.context import Stage, capture_imports
 from packhouse_workers.pipeline.keys import key
 from packhouse_workers.sources import hub
 
@@ -45,6 +45,7 @@ def _on_the_hub(model_id: str, revision: str | None, downloads: Path, stage: Sta
 
     def fetch(revision: str | None) -> str:
         stage.say(f"fetching {model_id}")
+        stage.context.children.warm(capture_imports(is_hugging_face=True))
         commit = hub.fetch(model_id, revision, folder)
         _checked(folder)
         return commit
