@@ -12,7 +12,7 @@ from packhouse_shared.operators import write_pte_operator_list
 from packhouse_workers.formats.executorch import attention
 from packhouse_workers.formats.executorch.decoding import suit_xnnpack
 from packhouse_workers.formats.executorch.lowering import to_edge
-from packhouse_workers.formats.executorch.shortcuts import shortcuts, trusting_shapes
+from packhouse_workers.formats.executorch.shortcuts import shortcuts
 from packhouse_workers.formats.executorch.tied import storing_once
 from packhouse_workers.ir.converted import Converted
 from packhouse_workers.ir.graph import Graph
@@ -45,7 +45,7 @@ def lower(
     if len(graphs) > 1:
         # Or the encoder's whole output would be copied in for each token.
         config.memory_planning_pass = MemoryPlanningPass(alloc_graph_input=False)
-    with trusting_shapes(), storing_once():
+    with storing_once():
         return edge.to_executorch(config)
 
 

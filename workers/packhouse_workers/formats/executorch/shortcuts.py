@@ -23,6 +23,7 @@ from torch.fx.passes.shape_prop import _extract_tensor_metadata
 from torch.utils import _pytree as pytree
 
 from packhouse_workers.formats.executorch.channels_last import ChannelsLast
+from packhouse_workers.formats.executorch.untraced import contiguous
 from packhouse_workers.ir.nodes import SYMBOLIC, arguments, tensors_of, value
 
 _SPATIAL = ("conv", "pool", "upsample", "batch_norm", "prelu", "mean", "_to_copy")
@@ -90,29 +91,16 @@ def needs_edge_passes(program: ExportedProgram) -> bool:
     )
 
 
-@contextmanager
-def trusting_shapes() -> Iterator[None]:
-    """Before it plans memory, ExecuTorch works out every shape twice more, inside the delegates too."""
-
-    def describe(module: GraphModule) -> PassResult:
-        for node in module.graph.nodes:
-            if node.target is torch.ops.aten.copy_.default:
-                node.meta["val"] = value(node.args[0])
-            node.meta["tensor_meta"] = pytree.tree_map_only(
-                torch.Tensor, _extract_tensor_metadata, value(node)
-            )
-        described = GraphModule(module, module.graph)
-        described.meta = module.meta
-        return PassResult(described, True)
-
-    with (
-        mock.patch.object(spec_prop_pass, "ExportPass", lambda: describe),
-        # Every tensor is contiguous.
-        mock.patch.object(
-            _program, "LegalizePortableDimOrderPass", lambda: lambda module: PassResult(module, False)
-        ),
-    ):
-        yield
+def _with_known_shapes(module: GraphModule) -> PassResult:
+    """Before it plans memory, ExecuTorch would work out every shape twice more, inside the delegates too."""
+    for node in module.graph.nodes:
+        if node.target is torch.ops.aten.copy_.default:
+            node.meta["val"] = value(node.args[0])
+        node.meta["val"] = pytree.tree_map_only(torch.Tensor, contiguous, value(node))
+        node.meta["tensor_meta"] = pytree.tree_map_only(torch.Tensor, _extract_tensor_metadata, value(node))
+    described = GraphModule(module, module.graph)
+    described.meta = module.meta
+    return PassResult(described, True)
 
 
 @contextmanager
@@ -129,6 +117,8 @@ def shortcuts() -> Iterator[None]:
     patches = [
         (_program, "_get_aten_to_edge_passes", needed_edge_passes),
         (_program, "ReplaceViewOpsWithViewCopyOpsPass", lambda: _only_for(_is_view, view_pass())),
+        (spec_prop_pass, "ExportPass", lambda: _with_known_shapes),
+        (_program, "LegalizePortableDimOrderPass", lambda: lambda module: PassResult(module, False)),
         (xnnpack_preprocess, "XNNPACKPassManager", _needed_xnnpack_passes),
         (_dataclass, "get_type_hints", cache(_dataclass.get_type_hints)),
         *((ExportGraphSignature, name, _remembered(name)) for name in _SIGNATURE_TABLES),

@@ -11,11 +11,12 @@ from executorch.exir import EdgeCompileConfig
 from executorch.exir.passes.replace_aten_with_edge_pass import aten_to_edge, should_lower_to_edge
 from executorch.exir.verification.verifier import EXIREdgeDialectVerifier
 from torch import Tensor
+from torch._prims_common import make_contiguous_strides_for
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from packhouse_workers.ir.graph import Graph
-from packhouse_workers.ir.nodes import value
+from packhouse_workers.ir.nodes import same_size, value
 
 aten = torch.ops.aten
 _ARITHMETIC = (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor)
@@ -30,10 +31,13 @@ def store_numbers(graph: Graph) -> None:
                 node.update_arg(1, graph.add_constant(node.name, torch.tensor(number, dtype=dtype)))
 
 
-def in_edge_dialect(program: ExportedProgram, config: EdgeCompileConfig, kept: list[Any]) -> ExportedProgram:
-    def contiguous(tensor: Tensor) -> Tensor:
-        return tensor if tensor.is_contiguous() else tensor.new_empty(tensor.shape)
+def contiguous(tensor: Tensor) -> Tensor:
+    """Of a fake tensor. ExecuTorch reads a layout from the strides, even those of axes of size 1."""
+    is_plain = all(map(same_size, tensor.stride(), make_contiguous_strides_for(tensor.shape)))
+    return tensor if is_plain else tensor.new_empty(tensor.shape)
 
+
+def in_edge_dialect(program: ExportedProgram, config: EdgeCompileConfig, kept: list[Any]) -> ExportedProgram:
     for number, node in enumerate(program.graph.nodes, 1):
         if should_lower_to_edge(node.target):
             node.target = aten_to_edge(node.target)
