@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ from packhouse_workers.tasks.protocol import Query
 # In tokens. Short lines are joined into passages.
 PASSAGE, LONG_TEXT, _SHORTEST_PASSAGE = 192, 640, 96
 _PROMPT, _REPLY, _OWN_TEXT = 16, 48, 96
-_WRITTEN_AT_ONCE = 48
+_WRITTEN_AT_ONCE, _DRAWN_AMONG = 48, 100
 
 
 @dataclass(frozen=True)
@@ -75,10 +76,17 @@ class Corpus:
             progress(message="writing text to calibrate on")
             batch = starts[first : first + _WRITTEN_AT_ONCE]
             ids = torch.tensor([each[: min(map(len, batch))] for each in batch])
-            count, sampling = length - ids.shape[1], {"temperature": 1.0, "top_k": 100, "top_p": 1.0}
-            written = self._generate(ids, count, min_length=length, do_sample=True, **sampling)
+            with _quick_attention(self.model):
+                written = self._generate(ids, length - ids.shape[1], self._drawn)
             for number, tokens in enumerate(written.tolist()):
                 yield self._as_chat(tokens) if number % 4 == 3 and self.tokenizer.chat_template else tokens
+
+    def _drawn(self, _: Tensor, scores: Tensor) -> Tensor:
+        """Makes a drawn token the likeliest. transformers would draw a number for each in the vocabulary."""
+        scores[:, self.generation(1).eos_token_id or []] = -torch.inf
+        best = scores.topk(min(_DRAWN_AMONG, scores.shape[1]))
+        drawn = best.indices.gather(1, torch.multinomial(best.values.softmax(1), 1))
+        return scores.scatter_(1, drawn, torch.inf)
 
     def _as_chat(self, tokens: list[int]) -> list[int]:
         """So that calibration also sees the tokens that frame a chat."""
@@ -115,7 +123,19 @@ class Corpus:
     def greedy(self, prompt: list[int], count: int) -> list[int]:
         return self._generate(torch.tensor([prompt]), count)[0, len(prompt) :].tolist()
 
-    def _generate(self, ids: Tensor, count: int, **options: Any) -> Tensor:
-        settings = self.generation(count, **options)
-        written: Tensor = self.model.generate(ids, settings, attention_mask=torch.ones_like(ids))
+    def _generate(self, ids: Tensor, count: int, *rules: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        written: Tensor = self.model.generate(
+            ids, self.generation(count), list(rules), attention_mask=torch.ones_like(ids)
+        )
         return written
+
+
+@contextmanager
+def _quick_attention(model: Any) -> Iterator[None]:
+    """The plain one copies the whole cache for each head, on each token."""
+    plain = model.config._attn_implementation
+    model.config._attn_implementation = "sdpa" if model._supports_sdpa else plain
+    try:
+        yield
+    finally:
+        model.config._attn_implementation = plain
