@@ -31,7 +31,7 @@ def load(folder, **keys):
             {"inputs": {"input_ids": {"shape": [1, 4]}}},
             "inputs: text-generation sets the package's interface",
         ),
-        ({"targets": [{"format": "coreml", "compression": "auto"}]}, "use int8 or int4"),
+        ({"targets": [{"format": "coreml", "compression": "int8-static"}]}, "use int8 or int4"),
         ({"targets": ["lite"]}, "is for coreml, and executorch on the CPU"),
         ({"task": {"name": "text-generation", "language": "en"}}, "only to automatic-speech-recognition"),
     ],

@@ -98,8 +98,13 @@ def test_calibrated_4_bits_beat_plain_rounding_and_a_tied_table_is_stored_once(b
     assert table.size == 288 * 64 and content.count(content[table.offset : table.offset + table.size]) == 1
 
 
-def test_a_package_that_predicts_other_tokens_fails(build):
+def test_a_package_that_predicts_other_tokens_fails_and_auto_takes_a_wider_one(build):
     save_causal(build.folder / "model", "llama", num_hidden_layers=1, initializer_range=0.5)
     target = {"format": "coreml", "compression": "palette1", "skip_repairs": "keep-fp32"}
-    built = build(**config(32, targets=[target]))
+    auto = {"name": "auto", "format": "executorch", "compression": "auto"}
+    given = config(32, targets=[target, auto])
+    given["task"]["calibration_tokens"] = 0
+    built = build(**given)
+    assert built.package("auto").verification.passed
+    assert built.package("auto").details["recipe"]["compression"] == "int8"
     assert "max_kl" in [gate.name for gate in built.package("coreml").gates if not gate.passed]

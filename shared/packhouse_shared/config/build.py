@@ -11,7 +11,6 @@ from packhouse_shared.config.gates import Gates
 from packhouse_shared.config.hub_address import read_hub_address
 from packhouse_shared.config.inputs import MethodConfig
 from packhouse_shared.config.schema import FilePath, Name, OneOrMore, Section, problem
-from packhouse_shared.config.schemes import AUTO
 from packhouse_shared.config.targets import AnyTarget, ExecuTorchTarget, Target, name_targets
 from packhouse_shared.config.tasks import WRITING_TASKS, TaskConfig, TypedTask
 
@@ -153,7 +152,7 @@ class BuildConfig(MethodConfig):
             if getattr(self, key):
                 raise problem(f"{task.name} sets the package's interface itself, as its runners need it", key)
         for index, target in enumerate(self.targets):
-            if target.compression == AUTO or any(scheme.activations == "static" for scheme in target.schemes):
+            if any(scheme.activations == "static" for scheme in target.schemes):
                 raise problem(f"for {task.name}, use int8 or int4", "targets", index, "compression")
             if target.correct_bias:
                 raise problem(f"doesn't apply to {task.name}", "targets", index, "correct_bias")

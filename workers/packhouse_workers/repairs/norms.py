@@ -1,16 +1,23 @@
 """Keeps a norm within fp16, where the square of anything above 256 is infinite."""
 
+from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import torch
 from torch.fx import Node
 
+from packhouse_shared.interface import Method
 from packhouse_workers.ir.editing import add_call
 from packhouse_workers.ir.graph import Graph
+from packhouse_workers.ir.interpreter import Interpreter
 from packhouse_workers.ir.nodes import arguments, origin, value
+from packhouse_workers.ir.tensors import Tensors
 from packhouse_workers.repairs.ledger import Ledger
+from packhouse_workers.verify import runtime
 
 aten = torch.ops.aten
+_FP16_END, _MARGIN = torch.finfo(torch.float16).max, 2
 
 
 def steady_norms(graph: Graph, ledger: Ledger) -> None:
@@ -30,14 +37,33 @@ def steady_norms(graph: Graph, ledger: Ledger) -> None:
     graph.sweep()
 
 
-def steady_layer_norms(graph: Graph, ledger: Ledger) -> None:
+def layer_norms(graph: Graph) -> list[Node]:
+    return graph.fx.find_nodes(op="call_function", target=aten.native_layer_norm.default)
+
+
+def nearly_overflowing(graph: Graph, method: Method, inputs: Tensors) -> list[Node]:
+    """The layer norms that these inputs take within reach of fp16's end."""
+    norms, found = set(layer_norms(graph)), []
+
+    def see(node: Node, values: dict[Node, Any], _: Any) -> None:
+        if node in norms and (values[node.all_input_nodes[0]].square().sum(-1) > _FP16_END / _MARGIN).any():
+            found.append(node)
+
+    # What the graph can't run is for verification to report.
+    with suppress(IndexError, RuntimeError):
+        if norms:
+            runtime.call(Interpreter(graph, method, see), method, inputs)
+    return found
+
+
+def steady_layer_norms(graph: Graph, norms: list[Node], ledger: Ledger) -> None:
     """Shrinks only the rows whose sum of squares might overflow. Beside those the epsilon is nothing."""
-    for norm in graph.fx.find_nodes(op="call_function", target=aten.native_layer_norm.default):
+    for norm in norms:
         x, shape, *_ = arguments(norm)
         if len(shape) != 1 or not isinstance(shape[0], int) or not ledger.allows("steady-norms"):
             continue
         # Less its mean, a value is at most twice the largest.
-        call, most = partial(add_call, graph, norm), (torch.finfo(torch.float16).max / shape[0]) ** 0.5 / 2
+        call, most = partial(add_call, graph, norm), (_FP16_END / shape[0]) ** 0.5 / 2
         excess = call(
             aten.mul.Tensor, call(aten.amax.default, call(aten.abs.default, x), [-1], True), 1 / most
         )

@@ -5,10 +5,10 @@ from packhouse_shared.interface import Method
 from packhouse_shared.task_file import read_task_file
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.saved import SavedCapture
+from packhouse_workers.repairs import norms
 from packhouse_workers.repairs.boundary import Boundary, fit
 from packhouse_workers.repairs.ledger import Ledger
 from packhouse_workers.repairs.legalize import Dialect, legalize
-from packhouse_workers.repairs.norms import steady_layer_norms, steady_norms
 from packhouse_workers.sandbox import progress
 
 
@@ -20,13 +20,18 @@ def legal_graphs(
     for source in capture.methods:
         progress(message=f"repairing {source.name}")
         graph = Graph(capture.program(source, allows_narrow=True))
-        prepared.append((graph, fit(graph, source, boundary, ledger)))
+        method = fit(graph, source, boundary, ledger)
+        prepared.append((graph, method))
         causes += legalize(graph, dialect, ledger)
-        if dialect.prefers_half:
-            steady_norms(graph, ledger)
-        # A few channels of such a model run to thousands. Others are spared the cost.
-        if dialect.prefers_half and task and task.generation:
-            steady_layer_norms(graph, ledger)
+        if dialect.prefers_half and not causes:
+            norms.steady_norms(graph, ledger)
+            # A few channels of a model that writes run to thousands. Most others are spared the cost.
+            at_risk = (
+                norms.layer_norms(graph)
+                if task and task.generation
+                else norms.nearly_overflowing(graph, method, capture.example(source).inputs)
+            )
+            norms.steady_layer_norms(graph, at_risk, ledger)
     if causes:
         distinct: dict[tuple[str | None, ...], Cause] = {}
         for cause in causes:

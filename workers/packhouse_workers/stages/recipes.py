@@ -50,11 +50,35 @@ class _Named:
         return converted
 
 
+class _InTurn:
+    """`auto` for a model that writes text, whose int4 already gives each layer the width that it needs."""
+
+    def __init__(self, backend: AnyBackend) -> None:
+        known, gates = set(map(str, backend.storage.choices())), backend.job.gates
+        self._schemes = [name for name in ("int4", "int8", "none") if name in known]
+        self._limit = gates.max_size
+        self._at = len(self._schemes) - 1 if self._limit and not gates.limits_accuracy else 0
+
+    def recipe(self) -> RecipeKeys:
+        return {"compression": self._schemes[self._at]}
+
+    def settles_for(self, size_bytes: int) -> bool:
+        if self._at and self._limit and size_bytes > self._limit:
+            self._at -= 1
+            return False
+        return True
+
+    def explained(self, converted: Converted) -> Converted:
+        converted.details["recipe"], converted.plain_schemes = self.recipe(), self._schemes[self._at + 1 :]
+        return converted
+
+
 def choose_recipe(backend: AnyBackend) -> tuple[Choice, frozenset[Remedy]]:
     """With the remedies that are still needed. A search uses the back end up."""
     job = backend.job
     if job.target.compression == AUTO:
-        return _search(backend), job.remedies
+        writes = isinstance(load_task(job.capture.folder.assets), WritingTask)
+        return _InTurn(backend) if writes else _search(backend), job.remedies
     if isinstance(backend, DirectBackend) or not _is_to_be_mended(backend):
         return _Named(), job.remedies
     graphs, storage = _graphs(backend), backend.storage
