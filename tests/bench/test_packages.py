@@ -80,6 +80,18 @@ def test_outputs_that_differ_from_the_reference_fail(built, tmp_path):
     assert result.failed and "PSNR" in result.verification.problems[0]
 
 
+def test_a_compressed_package_is_checked_on_the_samples_that_its_build_used(build, tmp_path, monkeypatch):
+    monkeypatch.setenv("PACKHOUSE_CACHE_DIR", str(tmp_path / "cache"))
+    np.savez(build.folder / "few.npz", input=np.random.default_rng(0).normal(size=(2, 1, 64)))
+    code = "def build():\n    return nn.Linear(64, 64), (torch.randn(1, 64),)"
+    made = build(
+        code, samples="few.npz", targets=[{"format": "lite", "compression": "int8"}], benchmarks=[{}]
+    )
+    (timed,) = json.loads((made.passed().out / "benchmark-packages.json").read_text())["packages"]
+    own = made.manifest.packages[0].verification
+    assert timed["verification"]["samples"] == own.samples + own.other_samples == 2
+
+
 def test_a_damaged_package_fails_with_a_reason(built, tmp_path):
     (tmp_path / "cut.ptl").write_bytes((built.out / built.lite.path).read_bytes()[:500])
     (result,) = time_package(built.children, built.lite, tmp_path / "cut.ptl")

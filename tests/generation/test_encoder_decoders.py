@@ -1,24 +1,13 @@
 """Translation and speech, against transformers' own text."""
 
-import json
-
-import numpy as np
 import pytest
 import torch
-from scipy.io import wavfile
 
 from packhouse_shared.errors import InputError
 from tests.generation.models import END, ask, save_tokenizer
+from tests.generation.speech import RATE, chirp, save_ctc
 
 pytestmark = pytest.mark.slow
-RATE = 16_000
-
-
-def chirp(path, seconds):
-    time = np.arange(int(seconds * RATE)) / RATE
-    wave = (0.3 * np.sin(2 * np.pi * (200 + 300 * seconds * time) * time)).astype(np.float32)
-    wavfile.write(path, RATE, wave)
-    return wave
 
 
 def test_t5_writes_the_models_text_from_a_cache(build):
@@ -104,33 +93,10 @@ def test_whisper_transcribes_with_its_own_front_end_and_names_the_language_itsel
 
 
 def test_a_ctc_model_transcribes(build):
-    import transformers
-
-    torch.manual_seed(0)
-    folder, symbols = build.folder / "model", ["<pad>", "<unk>", "<s>", "</s>", "|", *"ABCDEFG"]
-    model = transformers.Wav2Vec2ForCTC(
-        transformers.Wav2Vec2Config(
-            vocab_size=len(symbols), hidden_size=16, num_hidden_layers=1, num_attention_heads=2,
-            intermediate_size=32, conv_dim=(8, 8), conv_kernel=(40, 20), conv_stride=(40, 20),
-            num_conv_pos_embeddings=4, num_conv_pos_embedding_groups=2, initializer_range=0.3,
-        )
-    ).eval()  # fmt: skip
-    model.lm_head.bias.data[1:4] = -100
-    model.save_pretrained(folder)
-    (folder / "vocab.json").write_text(json.dumps({symbol: n for n, symbol in enumerate(symbols)}))
-    tokenizer, extractor = (
-        transformers.Wav2Vec2CTCTokenizer(folder / "vocab.json"),
-        transformers.Wav2Vec2FeatureExtractor(),
-    )
-    tokenizer.save_pretrained(folder)
-    extractor.save_pretrained(folder)
+    transcribe = save_ctc(build.folder / "model")
     built = build(
         source={"huggingface": "model"}, task="automatic-speech-recognition", targets=["executorch"]
     ).passed()
 
-    wave = chirp(build.folder / "other.wav", 1.3)
-    logits = model(**extractor(wave, sampling_rate=RATE, return_tensors="pt")).logits
-    true = tokenizer.decode(logits[0].argmax(-1))
-    assert len(true) > 3 and ask(built, "executorch", build.folder / "other.wav", "sound") == " ".join(
-        true.split()
-    )
+    true = transcribe(chirp(build.folder / "other.wav", 1.3))
+    assert len(true) > 3 and ask(built, "executorch", build.folder / "other.wav", "sound") == true

@@ -10,6 +10,7 @@ from sqlalchemy import select, update
 from packhouse_shared.config import load_config
 from packhouse_shared.records import tables
 from tests.generation.models import greedy, save_causal
+from tests.generation.speech import chirp, save_ctc
 from tests.support.servers import wait_for
 from tests.support.service import Service
 from tests.web.seeding import sign_in, visitor
@@ -105,6 +106,19 @@ def test_a_typed_text_gets_the_models_own_reply(tab, service, token, tmp_path):
     reply = greedy(model, tokenizer, f"[user] {typed}<|end|>[assistant]", 8)
     assert reply and reply in tab.locator("#trial").inner_text()
     expect(tab.get_by_label("A text")).to_have_value(typed)
+
+
+def test_a_recording_gets_the_models_own_transcript(tab, service, token, tmp_path):
+    true = save_ctc(tmp_path / "model")(chirp(tmp_path / "said.wav", 1.3))
+    (tmp_path / "model.yaml").write_text(
+        "{name: ears, source: {huggingface: model}, task: automatic-speech-recognition, targets: executorch}"
+    )
+    client = service.client(token)
+    build = client.wait(client.submit_config(load_config(tmp_path / "model.yaml")).id)
+    sign_in(tab, service, token, f"/builds/{build.id}")
+    tab.get_by_label("A WAV recording").set_input_files(tmp_path / "said.wav")
+    tab.get_by_role("button", name="Run").click()
+    expect(tab.locator("#trial pre")).to_have_text(true)
 
 
 def test_a_try_needs_its_scope_and_project_and_ends_when_its_worker_is_lost(service, token, address, folder):

@@ -26,6 +26,8 @@ class PackageWork(BaseModel):
     gates: Gates = Field(default_factory=Gates)
     # Whether the samples that guided its conversion must be left out of the check.
     calibrated: bool = False
+    # Whether it is checked on real samples alone, where there are any.
+    lossy: bool = False
     files: dict[str, str] = {}
 
     def unmeasured(self, status: Status, reason: str | None) -> PackageResult:
@@ -68,6 +70,7 @@ def package_work(manifest: Manifest, options: BenchmarkConfig) -> list[PackageWo
                 runtime=runtime_needed(package.format, package.backends),
                 gates=config.gates_for(config.target(package.target)),
                 calibrated=package.verification.calibration_samples > 0,
+                lossy=config.target(package.target).is_lossy,
             )
             units = [usable_units(package.verification.ruled_out, each) for each in options.compute_units]
             works += for_each_unit(work, units)

@@ -217,7 +217,7 @@ def _profile(runtime: Runtime, method: Method, features: Tensors) -> list[Operat
 
 def _check(work: PackageWork, runtime: Runtime, folder: CaptureFolder) -> DeviceCheck:
     """By the same samples and gates as the build's own verification."""
-    check = Check(folder, work.calibrated, lossy=False)
+    check = Check(folder, work.calibrated, work.lossy)
     runtime.reset()
     check.run(runtime)
     found = check.measured.verification
