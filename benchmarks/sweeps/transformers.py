@@ -1,6 +1,6 @@
 """Every architecture of transformers' AutoModel, shrunk, with random weights and no `inputs`."""
 
-import contextlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,51 +10,71 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
 
 from benchmarks.sweeps.running import LeftOutError
+from packhouse_workers.ir.places import summary
 
 SIMPLEST = "bert"
 MAY_REFUSE = ()
-_MOST_WEIGHTS = 30_000_000
-_SMALL = {
-    32: """hidden_size d_model n_embd dim embed_dim embedding_size intermediate_size d_ff ffn_dim n_inner
-        encoder_ffn_dim decoder_ffn_dim moe_intermediate_size shared_expert_intermediate_size hidden_dim
-        projection_dim out_hidden_size""",
-    16: "head_dim d_kv",
-    4: "num_experts num_local_experts n_routed_experts moe_num_experts",
-    2: """num_attention_heads num_heads n_head n_heads num_key_value_heads encoder_attention_heads
-        decoder_attention_heads encoder_num_attention_heads decoder_num_attention_heads num_experts_per_tok
-        encoder_num_key_value_heads decoder_num_key_value_heads""",
-    1: """num_hidden_layers num_layers n_layer n_layers encoder_layers decoder_layers num_decoder_layers depth
-        encoder_num_hidden_layers decoder_num_hidden_layers n_group topk_group""",
+_MOST_WEIGHTS = 20_000_000
+_WORDS = 512
+_DEPTHS = r"(\w+_)?(n|num)_(?!feat_extract)(\w+_)?layers?|(en|de)coder_layers|depth"
+_HEADS = r"(\w+_)?(heads?|heads_per_stage)"
+_HEAD_WIDTHS = r"(\w+_)?(head_dim|head_size|d_head|d_kv|dim_head)"
+_WIDTHS = (
+    r"\w*(hidden|intermediate|embedding|ffn|proj|output|inner|state)_sizes?\w*|(\w+_)?(dim|dims|dimension)"
+    r"|\w+_channels|\w+_rank|d_model|d_ff|d_inner|n_embd|n_inner|num_filters|linear_units|embed_dim_per_stage"
+)
+_FEW = {
+    r"depths|\w*blocks_per_stage|stage_num_blocks|stage_numb_of_layers|n_groups?|topk_group|mamba_n_groups": 1,
+    r"first_k_dense_replace|num_kv_shared_layers": 0,
+    r"num_experts_per_tok|moe_top_?k|moe_k|top_k_experts|num_(codebooks|quantizers)|n_codebooks|num_frames": 2,
+    r"(\w+_)?(num|n)_(\w+_)?experts": 4,
+    r"rotary_dim": 8,
+    r"(\w+_)?(vocab_size\w*|codebook_size)": _WORDS,
 }
-_SIZES = {key: size for size, keys in _SMALL.items() for key in keys.split()}
+# The first that leaves a model which runs is taken.
+_WAYS: list[dict[str, int]] = [
+    {_HEADS: 2, _HEAD_WIDTHS: 16, _WIDTHS: 32},
+    {_HEADS: 4, _HEAD_WIDTHS: 16, _WIDTHS: 32},
+    {_HEADS: 1, _WIDTHS: 128},
+    {r"(\w+_)?(intermediate_size|ffn_dim)": 32},
+]
+_DERIVED = ("qk_head_dim", "per_layer_config", "stage_names", "out_features")
 
 
 def names() -> list[str]:
     return sorted(MODEL_MAPPING_NAMES)
 
 
-def _shrunk(settings: dict[str, Any]) -> dict[str, Any]:
-    small = {}
-    depth = next((settings[key] for key in _SMALL[1].split() if type(settings.get(key)) is int), None)
-    # One layer of each kind.
-    kinds = list(dict.fromkeys(settings.get("layer_types") or [None]))
-    for key, value in settings.items():
-        if key.lstrip("_") in ("out_features", "out_indices", "stage_names"):
-            continue
+def _shrunk(settings: dict[str, Any], way: dict[str, int], tokens: dict[int, int]) -> dict[str, Any]:
+    """With one layer of each kind. `tokens` gets the new number of each special token."""
+    depth = next((settings[key] for key in ("num_hidden_layers", "num_layers") if key in settings), None)
+    by_layer = {
+        key: value
+        for key, value in settings.items()
+        if isinstance(value, list | tuple) and len(value) == depth and re.search("type|layers|pattern", key)
+    }
+    kinds = [str(each) for each in zip(*by_layer.values(), strict=True)]
+    layers = [kinds.index(kind) for kind in dict.fromkeys(kinds)]
+    limits = {_DEPTHS: len(layers) or 1} | _FEW | way
+
+    def small(key: str, value: Any) -> Any:
+        if key in by_layer:
+            return [value[layer] for layer in layers]
         if isinstance(value, dict) and key.endswith(("config", "coder")):
-            value = _shrunk(value)
-        elif key == "layer_types" and value:
-            value = kinds
-        elif key == "num_hidden_layers" and type(value) is int:
-            value = len(kinds)
-        elif key in _SIZES and type(value) is int:
-            value = min(value, _SIZES[key])
-        elif key == "depths" and isinstance(value, list | tuple):
-            value = [1] * len(value)
-        elif key.endswith("types") and isinstance(value, list | tuple) and len(value) == depth:
-            value = value[: len(kinds)]
-        small[key] = value
-    return small
+            return _shrunk(value, way, tokens)
+        if isinstance(value, list | tuple):
+            return type(value)(small(key, each) for each in value)
+        if type(value) is not int:
+            return value
+        if re.search("token_(ids?|index)$", key) and value >= _WORDS // 2:
+            return tokens.setdefault(value, _WORDS - 1 - len(tokens))
+        if key.endswith("feature_layer"):
+            return -1
+        return min(value, next((most for keys, most in limits.items() if re.fullmatch(keys, key)), value))
+
+    # Stages stay, so what picks among them may too.
+    gone = _DERIVED + (("out_indices",) if depth and "depths" not in settings else ())
+    return {key: small(key, value) for key, value in settings.items() if key.lstrip("_") not in gone}
 
 
 def _plain_inputs(settings: Any) -> Iterator[dict[str, torch.Tensor]]:
@@ -62,31 +82,43 @@ def _plain_inputs(settings: Any) -> Iterator[dict[str, torch.Tensor]]:
     ids = torch.full((1, 16), 5)
     side = getattr(getattr(settings, "vision_config", settings), "image_size", None)
     picture = torch.rand(1, 3, *[side if isinstance(side, int) else 224] * 2)
+    video = picture[:, None].expand(-1, getattr(settings, "num_frames", None) or 2, -1, -1, -1)
     sound = torch.rand(1, 16_000)
-    mel = torch.rand(1, getattr(settings, "num_mel_bins", 80), 3000)
+    mel = torch.rand(1, getattr(settings, "num_mel_bins", None) or 80, 3000)
     for given in (
         {"input_ids": ids}, {"pixel_values": picture}, {"input_ids": ids, "pixel_values": picture},
-        {"input_values": sound}, {"input_features": mel},
+        {"pixel_values": video}, {"input_values": sound}, {"input_values": sound[None]},
+        {"input_features": mel}, {"input_features": mel.mT[:, :200]},
     ):  # fmt: skip
         yield given
         yield given | {"decoder_input_ids": ids}
 
 
-def prepare(name: str, folder: Path) -> dict[str, Any]:
-    try:
-        usual = transformers.AutoConfig.for_model(name)
-        settings = type(usual).from_dict(_shrunk(usual.to_dict()))
-        with torch.device("meta"):
-            size = transformers.AutoModel.from_config(settings).num_parameters()
-        if size > _MOST_WEIGHTS:
-            raise ValueError(f"it still has {size:,} weights")
-        torch.manual_seed(0)
-        model = transformers.AutoModel.from_config(settings).eval()
-        model.save_pretrained(folder / "model")
-    except Exception as error:
-        raise LeftOutError(f"it can't be shrunk: {error}") from None
+def _running_model(name: str, way: dict[str, int]) -> Any:
+    usual = transformers.AutoConfig.for_model(name)
+    settings = type(usual).from_dict(_shrunk(usual.to_dict(), way, {}))
+    with torch.device("meta"):
+        size = transformers.AutoModel.from_config(settings).num_parameters()
+    if size > _MOST_WEIGHTS:
+        raise ValueError(f"it still has {size:,} weights")
+    torch.manual_seed(0)
+    model = transformers.AutoModel.from_config(settings).eval()
     for given in _plain_inputs(settings):
-        with contextlib.suppress(Exception), torch.no_grad():
-            model(**given)
+        try:
+            with torch.no_grad():
+                model(**given)
+            return model
+        except Exception as error:
+            print(list(given), summary(error))
+    raise ValueError("it doesn't run on plain text, pictures or sound")
+
+
+def prepare(name: str, folder: Path) -> dict[str, Any]:
+    reasons = []
+    for way in _WAYS:
+        try:
+            _running_model(name, way).save_pretrained(folder / "model")
             return {"source": {"huggingface": "model"}}
-    raise LeftOutError("it doesn't run on plain text, pictures or sound when shrunk")
+        except Exception as error:
+            reasons.append(summary(error))
+    raise LeftOutError(f"shrunk, {reasons[0]}")

@@ -1,8 +1,10 @@
 """Lets torch.export through code that would make it fix a position or a length at the example's."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -18,6 +20,20 @@ aten = torch.ops.aten
 def flexible_recurrence() -> Iterator[None]:
     """Gives LSTM and GRU their shapes without a loop in Python over the steps."""
     with _patches.register_lstm_while_loop_decomposition(), _patches.register_gru_while_loop_decomposition():
+        yield
+
+
+@contextmanager
+def whole_solves() -> Iterator[None]:
+    """For export, transformers' linear attention spells a triangular solve in a thousand operators."""
+
+    def is_exporting() -> bool:
+        return "solve_triangular" not in sys._getframe(1).f_code.co_names and torch.compiler.is_exporting()
+
+    with ExitStack() as stack:
+        for name, module in list(sys.modules.items()):
+            if name.startswith("transformers.models.") and "is_torchdynamo_exporting" in vars(module):
+                stack.enter_context(mock.patch.object(module, "is_torchdynamo_exporting", is_exporting))
         yield
 
 

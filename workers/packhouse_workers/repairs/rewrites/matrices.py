@@ -67,9 +67,17 @@ def solve(a: Tensor, b: Tensor, left: bool) -> Tensor:
 
 @rewrites(aten.linalg_solve_triangular.default)
 def solve_triangular(a: Tensor, b: Tensor, upper: bool, left: bool, unit_diagonal: bool) -> Tensor:
-    a = a.triu(int(unit_diagonal)) if upper else a.tril(-int(unit_diagonal))
-    a = a + torch.eye(_row_count(a), dtype=a.dtype) if unit_diagonal else a
-    return _eliminate(a, b)[0] if left else _eliminate(a.mT, b.mT)[0].mT
+    """By the inverse of the blocks on the diagonal, which double in size at each step."""
+    require_static(count := a.shape[-1])
+    rows, columns = torch.arange(count)[:, None], torch.arange(count)
+    inverse = torch.eye(count, dtype=a.dtype)
+    inverse = inverse if unit_diagonal else inverse / a.diagonal(0, -2, -1)[..., None]
+    for size in (2**power for power in range((count - 1).bit_length())):
+        gap = columns // size - rows // size
+        joins = (rows // (2 * size) == columns // (2 * size)) & (gap == (1 if upper else -1))
+        inverse = inverse - inverse @ torch.where(joins, a, 0) @ inverse
+    inverse = inverse.expand(a.shape)
+    return inverse @ b if left else b @ inverse
 
 
 @rewrites(aten.linalg_slogdet.default, aten.slogdet.default)
@@ -100,12 +108,12 @@ rewrites(aten.addbmm.default)(lambda x, a, b, beta, alpha: (a @ b).sum(0) * alph
 
 @rewrites(aten.cholesky_solve.default)
 def cholesky_solve(b: Tensor, factor: Tensor, upper: bool) -> Tensor:
-    lower = (factor.mT if upper else factor).tril()
-    return _eliminate(lower.mT, _eliminate(lower, b)[0])[0]
+    lower = factor.mT if upper else factor
+    return solve_triangular(lower.mT, solve_triangular(lower, b, False, True, False), True, True, False)
 
 
 rewrites(aten.cholesky_inverse.default)(
-    lambda factor, upper: cholesky_solve(torch.eye(_row_count(factor), dtype=factor.dtype), factor, upper)
+    lambda factor, upper: cholesky_solve(torch.eye(factor.shape[-1], dtype=factor.dtype), factor, upper)
 )
 
 
