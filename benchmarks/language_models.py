@@ -1,13 +1,13 @@
 """A language model's speed, size, error and build time, beside export_llm's and llama.cpp's. One thread.
 
-python benchmarks/language_models.py FOLDER [--fraction N] [--llama-cpp BIN]
+python benchmarks/language_models.py FOLDER [--llama-cpp BIN]
 
-FOLDER keeps every export, as export_llm's are slow. The peers have the model's shape and random weights. With
-`--fraction 5`, export_llm gets a fifth of the layers and the vocabulary, and a call is five copies in a row.
+FOLDER keeps every export, as export_llm's are slow. The peers have the model's shape and random weights.
 """
 
 import argparse
 import json
+import os
 import resource
 import statistics
 import subprocess
@@ -28,6 +28,7 @@ from packhouse_workers.formats import load_runtime
 from packhouse_workers.tasks.parts.decoding import Decoder
 
 MODEL, CONTEXT = "HuggingFaceTB/SmolLM2-135M-Instruct", 2048
+EXPORT_LLM = "executorch.extension.llm.export.export_llm"
 SCHEMES = ("none", "int4")
 # Tokens in a call, its position, and how often it is timed.
 CALLS = {"decoding at 64": (1, 64, 40), "decoding at 1,024": (1, 1024, 30), "a prompt of 64": (64, 0, 10)}
@@ -38,7 +39,13 @@ def made_once(package: Path, *command: Any) -> float:
     note = package.with_suffix(".seconds")
     if not note.exists():
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        subprocess.run([sys.executable, "-m", *command], check=True, capture_output=True, cwd=package.parent)
+        subprocess.run(
+            [sys.executable, *command],
+            check=True,
+            capture_output=True,
+            cwd=package.parent,
+            env=os.environ | {"OMP_NUM_THREADS": "1"},
+        )
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         note.write_text(str(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime))
     return float(note.read_text())
@@ -53,16 +60,16 @@ def build_ours(folder: Path, scheme: str) -> tuple[Path, float]:
     config.write_text(
         json.dumps({"name": "ours", "source": {"huggingface": MODEL}, "task": task, "targets": [target]})
     )
-    seconds = made_once(out, "packhouse", "build", config, "--out", out, "--no-cache")
+    seconds = made_once(out, "-m", "packhouse", "build", config, "--out", out, "--no-cache")
     return out / "executorch/Ours.pte", seconds
 
 
-def export_peer(folder: Path, scheme: str, shape: Any, fraction: int) -> tuple[Path, float]:
-    package, sizes = folder / f"peer-{scheme}-{fraction}.pte", folder / "params.json"
+def export_peer(folder: Path, scheme: str, shape: Any) -> tuple[Path, float]:
+    package, sizes = folder / f"peer-{scheme}.pte", folder / "params.json"
     parameters = {
         "dim": shape.hidden_size, "hidden_dim": shape.intermediate_size, "norm_eps": shape.rms_norm_eps,
         "n_heads": shape.num_attention_heads, "n_kv_heads": shape.num_key_value_heads,
-        "n_layers": shape.num_hidden_layers // fraction, "vocab_size": shape.vocab_size // fraction,
+        "n_layers": shape.num_hidden_layers, "vocab_size": shape.vocab_size,
     }  # fmt: skip
     sizes.write_text(json.dumps(parameters))
     config = {
@@ -74,30 +81,27 @@ def export_peer(folder: Path, scheme: str, shape: Any, fraction: int) -> tuple[P
     if scheme == "int4":
         config["quantization"] = {"qmode": "8da4w", "group_size": 32, "embedding_quantize": "8,0"}
     (folder / "peer.yaml").write_text(json.dumps(config))
-    return package, made_once(
-        package, "executorch.extension.llm.export.export_llm", "--config", folder / "peer.yaml"
-    )
+    return package, made_once(package, "-m", EXPORT_LLM, "--config", folder / "peer.yaml")
 
 
-def rates(packages: list[list[Path]]) -> dict[str, list[float]]:
+def rates(packages: list[Path]) -> dict[str, list[float]]:
     """Tokens a second of CPU time. The packages take turns, so that each meets the same noise."""
-    programs = [[Runtime.get().load_program(path) for path in copies] for copies in packages]
-    loaded = [[program.load_method("forward") for program in copies] for copies in programs]
+    programs = [Runtime.get().load_program(path) for path in packages]
+    loaded = [program.load_method("forward") for program in programs]
 
-    def seconds(copies: list[Any], count: int, position: int) -> float:
+    def seconds(method: Any, count: int, position: int) -> float:
         inputs, start = [torch.randint(1000, (1, count)), torch.tensor([position])], time.thread_time()
-        for method in copies:
-            method.execute(inputs)
+        method.execute(inputs)
         return time.thread_time() - start
 
-    for copies in loaded:
+    for method in loaded:
         for position in range(0, 1024, 64):
-            seconds(copies, 64, position)
+            seconds(method, 64, position)
     found = {}
     for name, (count, position, rounds) in CALLS.items():
         # The first of each pair brings back what the other package pushed out of the caches.
         times = [
-            [[seconds(copies, count, position) for _ in range(2)][1] for copies in loaded]
+            [[seconds(method, count, position) for _ in range(2)][1] for method in loaded]
             for _ in range(rounds)
         ]
         found[name] = [count / statistics.median(own) for own in zip(*times, strict=True)]
@@ -162,7 +166,7 @@ def write_gguf(path: Path, shape: Any) -> None:
 
 
 def llama_cpp_rates(tools: Path, folder: Path, scheme: str, shape: Any) -> dict[str, float]:
-    """By its own benchmark, which reads the wall clock."""
+    """By its own benchmark. That reads the wall clock, so its best run counts."""
     exact, model = folder / "none.gguf", folder / f"{scheme}.gguf"
     if not exact.exists():
         write_gguf(exact, shape)
@@ -170,51 +174,31 @@ def llama_cpp_rates(tools: Path, folder: Path, scheme: str, shape: Any) -> dict[
         subprocess.run([tools / "llama-quantize", exact, model, "q4_0", "1"], check=True, capture_output=True)
     found = {}
     for name, (count, position, _) in CALLS.items():
-        sizes = ["-p", "0", "-n", "16"] if count == 1 else ["-p", str(count), "-n", "0"]
-        command = [
-            tools / "llama-bench",
-            "-m",
-            model,
-            "-t",
-            "1",
-            "-r",
-            "3",
-            "-d",
-            str(position),
-            "-o",
-            "json",
-        ]
-        (result,) = json.loads(subprocess.run([*command, *sizes], check=True, capture_output=True).stdout)
-        found[name] = statistics.median(result["samples_ts"])
+        sizes = f"-p 0 -n 4 -r 20 -d {position}" if count == 1 else f"-p {count} -n 0 -r 5"
+        command = [tools / "llama-bench", "-m", model, *f"-t 1 -o json {sizes}".split()]
+        (result,) = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+        found[name] = max(result["samples_ts"])
     return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--fraction", type=int, default=1)
     parser.add_argument("--llama-cpp", type=Path, help="the folder of llama-bench and llama-quantize")
     parser.add_argument("--schemes", nargs="+", choices=SCHEMES, default=SCHEMES)
     options = parser.parse_args()
-    folder, copies, shape = (
-        options.folder.absolute(),
-        options.fraction,
-        transformers.AutoConfig.from_pretrained(MODEL),
-    )
+    folder, shape = options.folder.absolute(), transformers.AutoConfig.from_pretrained(MODEL)
     folder.mkdir(exist_ok=True)
     import_module("executorch.kernels.quantized")
     portable_lib._unsafe_reset_threadpool(1)
+    torch.set_num_threads(1)  # Attention calls torch's BLAS, which has threads of its own.
     for scheme in options.schemes:
-        (ours, seconds), (peer, peers_seconds) = (
-            build_ours(folder, scheme),
-            export_peer(folder, scheme, shape, copies),
-        )
-        print(
-            f"{scheme}: {ours.stat().st_size / 1e6:.1f} MB, against {copies * peer.stat().st_size / 1e6:.1f}"
-        )
-        print(f"  built in {seconds:.0f} s of CPU, against {copies} x {peers_seconds:.0f}")
+        ours, seconds = build_ours(folder, scheme)
+        peer, peers_seconds = export_peer(folder, scheme, shape)
+        print(f"{scheme}: {ours.stat().st_size / 1e6:.1f} MB, against {peer.stat().st_size / 1e6:.1f}")
+        print(f"  built in {seconds:.0f} s of CPU, {seconds / peers_seconds:.2f} of its {peers_seconds:.0f}")
         theirs = llama_cpp_rates(options.llama_cpp, folder, scheme, shape) if options.llama_cpp else {}
-        for name, (own, other) in rates([[ours], [peer] * copies]).items():
+        for name, (own, other) in rates([ours, peer]).items():
             line = f"  {name}: {own:.0f} tokens a second, {own / other:.2f} times export_llm's {other:.0f}"
             print(
                 line + (f", {own / theirs[name]:.2f} times llama.cpp's {theirs[name]:.0f}" if theirs else "")
