@@ -16,10 +16,10 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from packhouse_workers.formats.executorch import untraced
-from packhouse_workers.formats.executorch.shortcuts import needs_edge_passes
+from packhouse_workers.formats.executorch.shortcuts import needs_edge_passes, without_code
 from packhouse_workers.ir.annotations import FOR_LOWERING
 from packhouse_workers.ir.graph import Graph
-from packhouse_workers.ir.nodes import is_static, value
+from packhouse_workers.ir.nodes import value
 from packhouse_workers.ir.program import to_program
 
 aten = torch.ops.aten
@@ -41,7 +41,8 @@ _COPYING = {
 def to_edge(graphs: Mapping[str, Graph], constants: dict[str, Any], xnnpack: bool) -> EdgeProgramManager:
     if xnnpack:
         programs = {name: _renamed(graph) for name, graph in graphs.items()}
-        edge = EdgeProgramManager(programs, constants, _config()).to_backend(_partitioner())
+        with without_code():
+            edge = EdgeProgramManager(programs, constants, _config()).to_backend(_partitioner())
         left = (node.target for name in graphs for node in edge.exported_program(name).graph.nodes)
         if not any(getattr(target, "_op", None) in _DELEGATED_ONLY for target in left):
             return edge
@@ -79,8 +80,7 @@ def _config() -> EdgeCompileConfig:
 
 
 def _renamed(graph: Graph) -> ExportedProgram:
-    if is_flexible := not is_static(graph.inputs):
-        untraced.store_numbers(graph)
+    untraced.store_numbers(graph)
     program = to_program(graph)
     for node in program.graph.nodes:
         if node.target is aten.transpose.int and (order := list(range(value(node).dim()))):
@@ -90,7 +90,7 @@ def _renamed(graph: Graph) -> ExportedProgram:
         if node.target is aten.linear.default and node.args[2:] == (None,):
             node.args = node.args[:2]  # XNNPACK takes any third argument for a bias.
         node.target = _COPYING.get(node.target, node.target)
-    if is_flexible and not needs_edge_passes(program):
+    if not needs_edge_passes(program):
         return untraced.in_edge_dialect(program, _config(), _DELEGATED_ONLY)
     program.graph_module.recompile()
     result: ExportedProgram = _generate_edge_program(_config(), program, preserve_ops=_DELEGATED_ONLY)

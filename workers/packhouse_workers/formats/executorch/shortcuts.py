@@ -4,7 +4,7 @@ A test holds the result to the stock route's. A patch whose subject is gone or r
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from inspect import unwrap
 from typing import Any
@@ -89,6 +89,11 @@ def needs_edge_passes(program: ExportedProgram) -> bool:
     return bool(program.graph.find_nodes(op="get_attr")) or any(
         each(node) for node in calls for each in is_subject
     )
+
+
+def without_code() -> AbstractContextManager[Any]:
+    """Python code is written for the whole graph after each partition is cut, and is never run."""
+    return mock.patch.object(GraphModule, "recompile", lambda module: setattr(module, "_code", ""))
 
 
 def _with_known_shapes(module: GraphModule) -> PassResult:

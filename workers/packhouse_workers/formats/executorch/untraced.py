@@ -1,6 +1,6 @@
 """Takes a program to the Edge dialect without tracing it again.
 
-ExecuTorch traces a graph in each pass, which with flexible sizes is most of the time of a build. A graph that
+ExecuTorch traces a graph in each pass, which is much of the time of a build. A graph that
 holds none of what those passes mend needs only new names for its operators.
 """
 
