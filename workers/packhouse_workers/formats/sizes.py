@@ -18,15 +18,16 @@ def multiply_out_counts(graph: Graph) -> None:
         (x,) = node.args
         count: Any = 1
         for axis, size in enumerate(value(x).shape):
-            factor = size if isinstance(size, int) else _before(node, size, aten.sym_size.int, x, axis)
-            is_known = isinstance(count, int) and isinstance(factor, int)
-            product = value(count) * size
-            count = product if is_known else _before(node, product, operator.mul, count, factor)
+            factor = size if isinstance(size, int) else on_sizes(node, aten.sym_size.int, x, axis)
+            count = on_sizes(node, operator.mul, count, factor)
         graph.substitute(node, count)
 
 
-def _before(node: Node, result: Any, function: Any, *given: Any) -> Node:
+def on_sizes(node: Node, function: Any, *given: Any) -> Any:
+    """Applies one of Python's operators, just before `node`."""
+    if not any(isinstance(each, Node) for each in given):
+        return function(*given)
     with node.graph.inserting_before(node):
         added: Node = node.graph.call_function(function, given)
-    added.meta["val"] = result
+    added.meta["val"] = function(*map(value, given))
     return added

@@ -19,9 +19,10 @@ from packhouse_workers.formats.conditions import (
     on_numbers,
 )
 from packhouse_workers.formats.coreai.spelling import SPELLINGS
-from packhouse_workers.ir.nodes import overloads
+from packhouse_workers.ir.nodes import is_static, overloads
 from packhouse_workers.repairs.boundary import Boundary
 from packhouse_workers.repairs.legalize import Dialect
+from packhouse_workers.repairs.scalars import SQUARE_ROOT
 
 aten = torch.ops.aten
 
@@ -43,6 +44,7 @@ _CONDITIONS: dict[Any, Any] = {
     aten.scaled_dot_product_attention.default: lambda query, key, value, mask, dropped, *_: (
         query.dim() == 4 and not dropped and (mask is None or mask.is_floating_point())
     ),
+    aten.constant_pad_nd.default: lambda x, amounts, _: x.is_floating_point() and is_static(amounts),
     aten.avg_pool2d.default: is_plain_average,
     **dict.fromkeys(ARITHMETIC, is_plain_arithmetic),
     **dict.fromkeys(COMPARING, on_numbers),
@@ -64,5 +66,5 @@ def _accepts(node: Node) -> bool:
 
 
 _CARRIERS = {torch.int64: torch.int32, torch.float64: torch.float32, torch.bfloat16: torch.float32}
-DIALECT = Dialect("Core AI", _accepts, max_rank=8)
+DIALECT = Dialect("Core AI", _accepts, max_rank=8, lacks_on_sizes=(SQUARE_ROOT,), truncates_sizes=True)
 BOUNDARY = Boundary(range(9), lambda dtype: _CARRIERS.get(dtype, dtype))

@@ -1,17 +1,26 @@
 """Spells a repaired graph as Apple's converter reads it, which is far quicker than tracing it again."""
 
 from collections.abc import Callable
+from operator import add, sub
 from typing import Any
 
+import numpy as np
 import torch
+from coreai._compiler.dialects import coreai
+from coreai_torch._aten_to_core import _aten_to_core_resolver
 from torch import Tensor
 from torch.fx import Node
+from torch.utils import _pytree as pytree
 
-from packhouse_workers.formats.sizes import multiply_out_counts
+from packhouse_workers.formats.sizes import multiply_out_counts, on_sizes
+from packhouse_workers.formats.tracing import insert_alike
 from packhouse_workers.ir.graph import Graph
-from packhouse_workers.ir.nodes import arguments, is_static, same_size, signature, value
+from packhouse_workers.ir.nodes import arguments, overloads, same_size, value
 
 aten = torch.ops.aten
+_RESHAPING = overloads(aten.reshape, aten.expand, aten.permute, aten.repeat, aten.squeeze)
+_NARROW = (torch.uint8, torch.int8, torch.int16)
+_MAY_OVERFLOW = overloads(aten.add, aten.sub, aten.mul, aten.neg, aten.abs, aten.pow, aten._to_copy)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -42,18 +51,42 @@ def _sum(x: Tensor, axes: list[int] | None, keep: bool, dtype: torch.dtype | Non
     return x.sum(axes or list(range(x.dim())), keep) if x.dim() else x.clone()
 
 
+def _topk(x: Tensor, count: Any, axis: int, *options: bool) -> Any:
+    if isinstance(count, int):
+        return x.topk(count, axis, *options)
+    return [each.narrow(axis, 0, count) for each in x.topk(x.shape[axis], axis, *options)]
+
+
+def _full(shape: Any, fill: Any, dtype: torch.dtype) -> Tensor:
+    """Its own takes no flexible size as the value."""
+    return torch.scalar_tensor(fill, dtype=dtype).reshape([1] * len(shape)).expand(shape)
+
+
 SPELLINGS: dict[Any, Callable[..., Any]] = {
     aten.linear.default: linear,
     aten.transpose.int: _transpose,
     aten.gather.default: _gather,
     aten.sum.dim_IntList: _sum,
     aten.scatter_add.default: _scatter_add,
+    aten.topk.default: _topk,
+    # Its own goes through floats.
+    aten.bitwise_not.default: lambda x: x.logical_not() if x.dtype == torch.bool else x * -1 - 1,
+    aten.index_select.default: lambda x, axis, places: x.index_select(axis, places.flatten()),
     aten.squeeze.dim: lambda x, axis: (
         x.squeeze([axis]) if x.dim() and same_size(x.shape[axis], 1) else x.clone()
     ),
     # Its places are only zeros, so that operator is not in the dialect.
     aten.max_pool2d.default: lambda *given: aten.max_pool2d_with_indices(*given)[0],
 }
+
+# It leaves `int()` of a size as a float, which no slice or shape takes.
+_truncate = _aten_to_core_resolver["trunc"]
+_aten_to_core_resolver["trunc"] = lambda *given: coreai.cast(_truncate(*given), np.int32)
+
+
+def _without_axes(x: Tensor) -> Tensor:
+    """An empty list of sizes or axes crashes it."""
+    return x.squeeze(list(range(x.dim()))) if x.dim() else x.clone()
 
 
 def _promote(graph: Graph, node: Node) -> None:
@@ -65,17 +98,39 @@ def _promote(graph: Graph, node: Node) -> None:
                 node.replace_input_with(operand, graph.insert(node, Tensor.to, operand, result.dtype))
 
 
+def _wrapping(operator: Any, dtype: torch.dtype, args: Any, kwargs: Any) -> Tensor:
+    """A cast to a narrow integer stops at its limits there, where PyTorch wraps around."""
+    wide = pytree.tree_map_only(Tensor, Tensor.int, args)
+    result = wide[0] if operator is aten._to_copy.default else operator(*wide, **kwargs)
+    limits = torch.iinfo(dtype)
+    mask = torch.scalar_tensor(limits.max - limits.min, dtype=torch.int32)
+    return Tensor.to(((result - limits.min) & mask) + limits.min, dtype)
+
+
 def respell(graph: Graph) -> None:
     multiply_out_counts(graph)
     for node in graph.operations():
         if torch.Tag.pointwise in getattr(node.target, "tags", ()) and node.target is not aten.where.self:
             _promote(graph, node)
         if node.target in SPELLINGS:
-            key = (signature(node), "coreai") if is_static(node, node.all_input_nodes) else None
-            traced = graph.trace(SPELLINGS[node.target], arguments(node), key)
-            graph.substitute(node, graph.splice(*traced, node)[0])
-    for node in graph.fx.find_nodes(op="call_function", target=aten.reshape.default):
-        node.target = aten.view.default
+            graph.substitute(node, insert_alike(graph, node, SPELLINGS[node.target], *arguments(node)))
+        elif node.target is aten.full.default and isinstance(node.args[1], Node):
+            graph.substitute(node, graph.insert(node, _full, *node.args[:2], value(node).dtype))
+    for node in graph.operations():
+        if node.target in _MAY_OVERFLOW and (dtype := value(node).dtype) in _NARROW:
+            given = (node.target, dtype, node.args, node.kwargs)
+            graph.substitute(node, graph.insert(node, _wrapping, *given))
+    for node in graph.operations():
+        if node.target in _RESHAPING and not value(node).dim():
+            graph.substitute(node, graph.insert(node, _without_axes, node.args[0]))
+        elif node.target is aten.reshape.default:
+            node.target = aten.view.default
+        elif node.target is torch.sym_max:
+            both, least = (on_sizes(node, each, *node.args) for each in (add, torch.sym_min))
+            graph.substitute(node, on_sizes(node, sub, both, least))
+        elif node.target is aten.topk.default and not isinstance(node.args[1], int):
+            # It sorts and then slices, up to an end that must be a number.
+            node.update_arg(1, torch.iinfo(torch.int32).max)
     # It tells outputs apart by their nodes.
     copies = []
     for each in graph.outputs:

@@ -1,6 +1,7 @@
 """Hands repaired graphs to LiteRT's converter, at the step after its own export."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,9 +16,23 @@ from packhouse_workers.ir.program import to_program
 activate()
 os.environ["LITERT_TORCH_SHOW_PROGRESS"] = "n"
 
+from jax._src.interpreters import mlir  # noqa: E402
 from litert_torch import fx_infra  # noqa: E402
 from litert_torch._convert import core, litert_converter, signature  # noqa: E402
 from litert_torch.backend import lowerings  # noqa: E402
+
+_threaded_context = mlir.make_ir_context
+
+
+def _unthreaded_context() -> Any:
+    """Diagnosis converts in a fork, which would wait for ever on the threads of JAX's shared pool."""
+    context = _threaded_context()
+    context.enable_multithreading(False)
+    return context
+
+
+mlir.make_ir_context = _unthreaded_context
+warnings.filterwarnings("ignore", r"os\.fork\(\) was called")
 
 
 def has_lowering(operator: Any) -> bool:

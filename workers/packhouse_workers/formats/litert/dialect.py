@@ -46,13 +46,21 @@ def _spans_the_other_axes(x: torch.Tensor, axis: int, index: torch.Tensor, sourc
     return 0 < x.dim() < 5 and all(others) and fills_the_index(x, axis, index, source)
 
 
+def _is_plain_convolution(x: torch.Tensor, *given: Any) -> bool:
+    *_, dilation, is_transposed, _, groups = given
+    if x.dim() == 5:
+        return not is_transposed and groups == 1
+    return not is_transposed or max(dilation) == 1
+
+
 _CONDITIONS: dict[Any, Any] = {
     **dict.fromkeys(COMPARING, on_numbers),
-    **dict.fromkeys(ROUNDING, on_floats),
+    **dict.fromkeys((*ROUNDING, *overloads(aten.fmod, aten.sign)), on_floats),
     **dict.fromkeys(ARITHMETIC, is_plain_arithmetic),
     aten.scatter.src: fills_the_index,
     aten.scatter_add.default: _spans_the_other_axes,
     aten.index.Tensor: lambda x, indices: all(each is None or each.dtype != torch.bool for each in indices),
+    aten.convolution.default: _is_plain_convolution,
     aten.topk.default: on_numbers,
     aten.avg_pool2d.default: is_plain_average,
     aten.max_pool2d.default: lambda x, size, stride, padding, dilation, ceil: (

@@ -1,14 +1,17 @@
 """Spells a repaired graph in the forms that LiteRT's converter lowers to operators of its runtime."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import Node
 from torch.utils import _pytree as pytree
 
+from packhouse_workers.formats.tracing import insert_alike
 from packhouse_workers.ir.graph import Graph
-from packhouse_workers.ir.nodes import arguments, value
+from packhouse_workers.ir.nodes import arguments, spread, value
 
 aten = torch.ops.aten
 _OTHER_FLOATS = (torch.float64, torch.float16, torch.bfloat16)
@@ -37,8 +40,51 @@ def _scatter_add(x: Tensor, axis: int, places: Tensor, update: Tensor) -> Tensor
     return (x + chosen.sum(axis + 1)).to(x.dtype)
 
 
+def _divide(x: Tensor, divisor: Any, rounding: str | None) -> Tensor:
+    """The converter's own, on floats, rounds in a way that the runtime lacks."""
+    if not (rounding and torch.result_type(x, divisor).is_floating_point):
+        return x.div(divisor, rounding_mode=rounding)
+    quotient = x / divisor
+    return quotient.floor() if rounding == "floor" else quotient.abs().floor() * quotient.sign()
+
+
+def _cat(parts: list[Tensor], axis: int) -> Tensor:
+    dtype = reduce(torch.promote_types, (each.dtype for each in parts))
+    return torch.cat([each.to(dtype) for each in parts], axis)
+
+
+def _cut_afterwards(x: Tensor, kernel: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+    """The runtime's transposed convolution has two paddings, and the converter fills any extra with zeros."""
+    stride, padding, dilation, _, extra, groups = options
+    rank = x.dim() - 2
+    whole = aten.convolution(x, kernel, None, stride, [0] * rank, dilation, True, [0] * rank, groups)
+    for axis, cut, more in zip(range(2, x.dim()), spread(padding, rank), spread(extra, rank), strict=True):
+        size = whole.shape[axis] - 2 * cut + more
+        if more > cut:
+            whole = aten.constant_pad_nd(whole, [0, 0] * (x.dim() - 1 - axis) + [0, more - cut])
+        whole = whole.narrow(axis, cut, size)
+    result: Tensor = whole if bias is None else whole + bias.reshape(-1, *[1] * rank)
+    return result
+
+
+def _has_own_padding(layer: Node) -> bool:
+    """Not none, nor that which makes the result the input's size times the stride."""
+    _, kernel, _, stride, padding, _, is_transposed, extra, _ = arguments(layer)
+    sizes = value(kernel).shape[2:]
+    same = [(size - step) / 2 for size, step in zip(sizes, spread(stride, len(sizes)), strict=True)]
+    return bool(is_transposed and (any(extra) or (any(padding) and spread(padding, len(sizes)) != same)))
+
+
+def _in_place(kernel: Tensor) -> Tensor:
+    """The converter would put a computed kernel's channels last, and not tell its convolution."""
+    return kernel.flatten().reshape(kernel.shape)
+
+
 _SPELLINGS: dict[Any, Callable[..., Any]] = {
     aten.topk.default: _topk,
+    aten.cat.default: _cat,
+    aten.div.Tensor_mode: _divide,
+    aten.div.Scalar_mode: _divide,
     aten.scatter.src: _scatter,
     aten.scatter_add.default: _scatter_add,
 }
@@ -48,7 +94,12 @@ def respell(graph: Graph) -> None:
     _keep_to_fp32(graph)
     for node in graph.operations():
         if node.target in _SPELLINGS:
-            graph.substitute(node, graph.insert(node, _SPELLINGS[node.target], *arguments(node)))
+            graph.substitute(node, insert_alike(graph, node, _SPELLINGS[node.target], *arguments(node)))
+        elif node.target is aten.convolution.default:
+            if node.args[1] not in graph.constants:
+                node.update_arg(1, graph.insert(node, _in_place, node.args[1]))
+            if _has_own_padding(node):
+                graph.substitute(node, graph.insert(node, _cut_afterwards, *arguments(node)))
 
 
 def _keep_to_fp32(graph: Graph) -> None:
