@@ -1,9 +1,11 @@
 """Sets our ONNX, LiteRT and Core AI packages beside those of each maker's documented script.
 
-python benchmarks/makers.py [WORD...]             real models whose row has every word, such as dinov2 onnx
-python benchmarks/makers.py --hard FOLDER FORMAT  how many models the maker's converter passes alone
+python benchmarks/makers.py WORK [WORD...]      real models whose row has every word, such as dinov2 onnx
+python benchmarks/makers.py WORK --hard FOLDER  how many models each maker's converter passes alone
 
-Times are CPU time on one thread. Accuracy is on the script's own random input, for both.
+What is done is kept in WORK, and not done again: delete a row's `ours` to repeat it.
+Times are CPU time on one thread. Our builds are cold, with the default gates and samples, but only four
+samples for Core AI and for speech. It needs espeak-ng, and coreai-opt for Apple's int8.
 """
 
 import argparse
@@ -11,34 +13,43 @@ import json
 import os
 import re
 import runpy
+import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
+import wave
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import plain_script
 import psutil
 import torch
+import transformers
+from PIL import Image
 from torch.utils._pytree import tree_leaves
 
 from packhouse_shared.formats import FORMATS
 from packhouse_shared.hashing import size_of
 from packhouse_workers.formats import load_runtime
+from packhouse_workers.sources.samples.stock import stock_items
 from packhouse_workers.verify.runtime import call
 
-MODELS: dict[str, dict[str, Any]] = {
-    "sentence-transformers/all-MiniLM-L6-v2": {},
-    "microsoft/resnet-50": {},
-    "facebook/dinov2-small": {},
-    "openai/whisper-tiny": {"methods": ["encoder"]},
+MODELS = {
+    "sentence-transformers/all-MiniLM-L6-v2": "text",
+    "microsoft/resnet-50": "image",
+    "facebook/dinov2-small": "image",
+    "openai/whisper-tiny": "speech",
 }
 MAKERS = [name for name, row in FORMATS.items() if row.reader]
 PASSING_DB = 40
+FEW = 4
 
 
 def cpu_seconds(*command: Any) -> float | None:
@@ -72,48 +83,97 @@ def psnr_db(expected: torch.Tensor, found: torch.Tensor) -> float:
     return float(20 * (expected.abs().max().clamp(min=1e-30) / error.clamp(min=1e-60)).log10())
 
 
-def latencies(calls: list[Callable[[], Any]]) -> list[float]:
-    """The median milliseconds of each, called in turns."""
+def latencies(calls: list[Callable[[], Any]]) -> tuple[list[float], list[Any]]:
+    """The median milliseconds of each, called in turns, and its result."""
     times: list[list[float]] = [[] for _ in calls]
-    while len(times[0]) < 2 or (len(times[0]) < 30 and sum(map(sum, times)) < 3):
+    while len(times[0]) < 30 and sum(map(sum, times)) < 3:
+        results = []
         for each, taken in zip(calls, times, strict=True):
             start = time.process_time()
-            each()
+            results.append(each())
             taken.append(time.process_time() - start)
-    return [1000 * statistics.median(each) for each in times]
+    return [1000 * statistics.median(each) for each in times], results
+
+
+def kept(file: Path, find: Callable[[], Any]) -> Any:
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(find()))
+    return json.loads(file.read_text())
+
+
+def few_samples(kind: str, folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    texts = [str(item.content) for item in stock_items("text", folder)]
+    texts = [" ".join(texts[5 * number :][:5]) for number in range(FEW)]
+    if kind == "text":
+        (folder / "texts.txt").write_text("\n".join(texts))
+        return folder / "texts.txt"
+    with tempfile.TemporaryDirectory() as scratch:
+        for number, item in enumerate(stock_items("image", Path(scratch))[:FEW]):
+            if kind == "image":
+                shutil.copy(item.content, folder)
+            else:
+                subprocess.run(["espeak-ng", "-w", folder / f"{number}.wav", texts[number]], check=True)
+    return folder
+
+
+@cache
+def reference(model_id: str) -> tuple[list[torch.Tensor], torch.Tensor]:
+    """A real input, and the model's first output for it."""
+    kind, processor = MODELS[model_id], transformers.AutoProcessor.from_pretrained(model_id)
+    with tempfile.TemporaryDirectory() as folder:
+        samples = few_samples(kind, Path(folder))
+        if kind == "text":
+            options = {"padding": "max_length", "max_length": 128, "return_token_type_ids": False}
+            made = processor(samples.read_text().splitlines()[-1], return_tensors="pt", **options)
+        elif kind == "image":
+            made = processor(Image.open(max(samples.iterdir())).convert("RGB"), return_tensors="pt")
+        else:
+            with wave.open(str(max(samples.iterdir()))) as sound:
+                heard = np.frombuffer(sound.readframes(-1), np.int16) / 2**15
+                places = np.arange(0, len(heard), sound.getframerate() / 16_000)
+            heard = np.interp(places, range(len(heard)), heard)
+            made = processor(heard, sampling_rate=16_000, return_tensors="pt")
+    inputs = list(made.values())
+    return inputs, tree_leaves(plain_script.load(model_id)[0](*inputs))[0]
+
+
+def build_ours(model_id: str, name: str, scheme: str, folder: Path) -> float | None:
+    kind, target = MODELS[model_id], {"format": name, "compression": scheme}
+    config: dict[str, Any] = {"name": "model", "source": {"huggingface": model_id}, "targets": [target]}
+    if kind == "speech":
+        config["methods"] = ["encoder"]
+    if kind == "speech" or name == "coreai":
+        config["samples"] = str(few_samples(kind, folder / "samples").relative_to(folder))
+    (folder / "model.json").write_text(json.dumps(config))
+    command = ("build", folder / "model.json", "--out", folder / "out", "--no-cache")
+    return cpu_seconds("-m", "packhouse", *command)
 
 
 def compare(model_id: str, name: str, scheme: str, work: Path) -> list[str]:
-    # The scheme that rounds activations as ONNX Runtime's own tool does.
-    target = {"format": name, "compression": "int8-dynamic" if (name, scheme) == ("onnx", "int8") else scheme}
-    # The script has no gate, and a miss would add a second attempt to our side alone.
-    config = {
-        "name": "model",
-        "source": {"huggingface": model_id},
-        "samples": "generated",
-        "targets": [target],
-    }
-    (work / "model.json").write_text(json.dumps(config | MODELS[model_id] | {"gates": {"min_psnr_db": 0}}))
+    ours, script = (work / f"{Path(model_id).name}-{name}-{scheme}" / side for side in ("ours", "script"))
     suffix = FORMATS[name].suffix
+    command = (plain_script.__file__, model_id, f"{name}-{scheme}", script)
     seconds = {
-        work / f"out/{name}/Model{suffix}": cpu_seconds(
-            "-m", "packhouse", "build", work / "model.json", "--out", work / "out", "--no-cache"
+        ours / f"out/{name}/Model{suffix}": kept(
+            ours / "seconds.json", lambda: build_ours(model_id, name, scheme, ours)
         ),
-        work / f"model{suffix}": None
-        if (name, scheme) == ("coreai", "int8")
-        else cpu_seconds(plain_script.__file__, model_id, f"{name}-{scheme}", work),
+        script / f"model{suffix}": kept(script / "seconds.json", lambda: cpu_seconds(*command)),
     }
-    model, inputs = plain_script.load(model_id)
-    expected = tree_leaves(model(*inputs))[0]
-    calls = {path: caller(path, name, inputs) for path, taken in seconds.items() if taken}
-    scores = {path: psnr_db(expected, each()[0]) for path, each in calls.items()}
-    times = dict(zip(calls, latencies(list(calls.values())), strict=True))
-    return [
-        f"{size_of(path) / 1e6:.1f} MB, {scores[path]:.0f} dB, {times[path]:.0f} ms, {taken:.0f} s"
-        if taken
-        else "none"
-        for path, taken in seconds.items()
-    ]
+
+    def cells() -> list[str]:
+        inputs, expected = reference(model_id)
+        made = [path for path, taken in seconds.items() if taken]
+        times, results = latencies([caller(path, name, inputs) for path in made])
+        figures = {
+            path: f"{size_of(path) / 1e6:.1f}, {psnr_db(expected, found[0]):.0f}, {ms:.1f}, "
+            f"{seconds[path]:.0f}"
+            for path, ms, found in zip(made, times, results, strict=True)
+        }
+        return [figures.get(path, "fails") for path in seconds]
+
+    return list(kept(ours / "cells.json", cells)) if any(seconds.values()) else ["fails", "fails"]
 
 
 def passes_alone(script: Path, name: str, work: Path) -> bool:
@@ -134,36 +194,33 @@ def passes_alone(script: Path, name: str, work: Path) -> bool:
         os._exit(not passed)
 
 
-def count_alone(folder: Path, name: str) -> None:
+def count_alone(folder: Path, name: str, work: Path) -> None:
     __import__(f"packhouse_workers.formats.{name}.backend")
     scripts, failed = sorted(folder.glob("*.py")), []
     for script in scripts:
-        with tempfile.TemporaryDirectory() as work:
-            if not passes_alone(script, name, Path(work)):
-                failed.append(script.stem)
+        own = work / "alone" / name / script.stem
+        if not kept(own / "passes.json", partial(passes_alone, script, name, own)):
+            failed.append(script.stem)
     print(f"{name} alone: {len(scripts) - len(failed)} of {len(scripts)} pass; not {', '.join(failed)}")
 
 
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path)
     parser.add_argument("words", nargs="*")
-    parser.add_argument("--hard", nargs=2, metavar=("FOLDER", "FORMAT"))
+    parser.add_argument("--hard", type=Path, metavar="FOLDER")
     options = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
     if options.hard:
-        count_alone(Path(options.hard[0]), options.hard[1])
+        for name in options.words or MAKERS:
+            count_alone(options.hard, name, options.work)
         return
-    print(
-        "| model | format | scheme | ours: size, accuracy, latency, build | the maker's script |\n"
-        + "|---" * 5
-        + "|"
-    )
+    print(f"| model | format | scheme | ours: MB, dB, ms a call, s to build | the script |\n{'|---' * 5}|")
     for row in product(MODELS, MAKERS, ("none", "int8")):
         if all(word in " ".join(row) for word in options.words):
-            with tempfile.TemporaryDirectory() as work:
-                print("|", " | ".join([*row, *compare(*row, Path(work))]), "|", flush=True)
+            print("|", " | ".join([*row, *compare(*row, options.work.absolute())]), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -99,7 +99,12 @@ def litert(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...], scheme: str
 def core_ai(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...], scheme: str, out: Path) -> None:
     from coreai_torch import TorchConverter, get_decomp_table
 
-    assert scheme == "none", "compressing needs coreai-opt"
+    if scheme == "int8":
+        from coreai_opt.quantization import Quantizer, QuantizerConfig
+
+        quantizer = Quantizer(model, QuantizerConfig.presets.w8())
+        quantizer.prepare(inputs)
+        model = quantizer.finalize()
     program = torch.export.export(model, inputs).run_decompositions(get_decomp_table())
     TorchConverter().add_exported_program(program).to_coreai().save_asset(out / "model.aimodel")
 

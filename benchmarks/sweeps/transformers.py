@@ -24,9 +24,9 @@ _WIDTHS = (
     r"|\w+_channels|\w+_rank|d_model|d_ff|d_inner|n_embd|n_inner|num_filters|linear_units|embed_dim_per_stage"
 )
 _FEW = {
-    r"depths|\w*blocks_per_stage|stage_num_blocks|stage_numb_of_layers|n_groups?|topk_group|mamba_n_groups": 1,
+    r"depths|\w*blocks_per_stage|stage_num_blocks|stage_numb_of_layers|(mamba_)?n_groups?|topk_group": 1,
     r"first_k_dense_replace|num_kv_shared_layers": 0,
-    r"num_experts_per_tok|moe_top_?k|moe_k|top_k_experts|num_(codebooks|quantizers)|n_codebooks|num_frames": 2,
+    r"num_experts_per_tok|moe_top_?k|moe_k|top_k_experts|num_(codebooks|quantizers|frames)|n_codebooks": 2,
     r"(\w+_)?(num|n)_(\w+_)?experts": 4,
     r"rotary_dim": 8,
     r"(\w+_)?(vocab_size\w*|codebook_size)": _WORDS,

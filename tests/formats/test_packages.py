@@ -136,8 +136,8 @@ def test_an_app_with_the_merged_lists_loads_them_unless_its_runtime_is_older(bui
 
 def test_each_int8_scheme_gets_its_integer_kernels_in_onnx_runtime(build):
     kernels = {
-        "int8": {"com.microsoft::MatMulNBits"},
-        "int8-dynamic": {"com.microsoft::DynamicQuantizeMatMul"},
+        "int8": {"com.microsoft::MatMulIntegerToFloat"},
+        "int8-block32": {"com.microsoft::MatMulNBits"},
         "int8-static": {"QLinearConv", "com.microsoft::QGemm"},
     }
     targets = [{"format": "ort", "name": each, "compression": each} for each in kernels]

@@ -104,8 +104,11 @@ PRODUCTS: Cases = {
     "solve": lambda x, y: (linalg.solve(x[:, :4], y), linalg.solve(x[:, :4], y[:, 0])),
     "cholesky": lambda x, y: linalg.solve_triangular(linalg.cholesky(x @ x.T), y, upper=False),
     "triangular": lambda wave: linalg.solve_triangular(
-        wave.view(-1)[:21, None] * wave.view(-1)[21:42] / 9, wave.view(-1)[:42].view(2, 21), upper=True,
-        left=False, unitriangular=True,
+        wave.view(-1)[:21, None] * wave.view(-1)[21:42] / 9,
+        wave.view(-1)[:42].view(2, 21),
+        upper=True,
+        left=False,
+        unitriangular=True,
     ),
 }
 GROUPS = {"activations": ACTIVATIONS, "reductions": REDUCTIONS, "products": PRODUCTS}

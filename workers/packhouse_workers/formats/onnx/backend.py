@@ -21,10 +21,13 @@ from packhouse_workers.formats.ports import name_features, start_from_zeros
 from packhouse_workers.ir.folder import CaptureIndex
 
 _MOST_BYTES = 2 * 10**9
+_ONLY_ERRORS = 3
 _SETTINGS = {
     "session.save_model_format": "ORT",
     # As for a phone. x86 would turn int8 activations into uint8, whose products can overflow there.
     "session.qdqisint8allowed": "1",
+    # That kernel takes four times as long as the sum and the norm do apart.
+    "optimization.disable_specified_optimizers": "SkipLayerNormFusion",
 }
 # Less than the smallest weight that is compressed, which folding would otherwise expand again.
 _FOLDING_LIMIT = {"optimization.constant_folding_max_output_size_in_bytes": "2047"}
@@ -57,6 +60,7 @@ class Onnx(MakersBackend):
         options = onnxruntime.SessionOptions()
         options.optimized_model_filepath = str(path)
         options.intra_op_num_threads = 1
+        options.log_severity_level = _ONLY_ERRORS
         # The level above lays tensors out for this machine's own CPU.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
         is_compressed = any(each.weights for each in methods)

@@ -12,16 +12,19 @@ from packhouse_shared.config.schemes import Scheme, parse_scheme
 from packhouse_workers.compression.activations import through_int8
 from packhouse_workers.compression.apply import Compressed
 from packhouse_workers.compression.storage import Storage
-from packhouse_workers.compression.stored import Floats, Integers
+from packhouse_workers.compression.stored import Floats, Integers, Stored
 from packhouse_workers.compression.weights import GraphWeight, Weight
 from packhouse_workers.formats.expansion import expand_when_run
+from packhouse_workers.formats.tracing import insert_alike
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.nodes import arguments
+from packhouse_workers.ir.weights import in_rows
 
 aten = torch.ops.aten
 _CHOICES = ("none", "int8", "int4", "int4-block64", "int4-block128")
 # MatMulNBits takes blocks of these sizes, and at this level of accuracy rounds its input to int8.
 _BLOCKS, _IN_INT8 = (256, 128, 64, 32, 16), 4
+_LEAST_SCALE = 1e-20
 
 
 class OnnxStorage(Storage):
@@ -46,15 +49,36 @@ class OnnxStorage(Storage):
         is_static = scheme.activations == "static"
         return [each for each in weight.layers if is_static or each.target is aten.linear.default]
 
+    def encode(self, weight: Weight, scheme: Scheme) -> Stored:
+        is_matrix = isinstance(weight, GraphWeight) and weight.tensor.dim() == 2
+        if not (is_matrix and _is_by_rows(scheme) and self.integer_layers(weight, scheme)):
+            return super().encode(weight, scheme)
+        # An x86 CPU without VNNI adds each two neighbouring products in 16 bits, where they must fit.
+        data, scales = torch.empty(weight.tensor.shape, dtype=torch.int8), []
+        for rows, piece in in_rows(weight.tensor):
+            pairs = torch.cat([piece, piece[:, :-1:2] + piece[:, 1::2]], 1)
+            scales.append(pairs.abs().amax(1, keepdim=True) / 127 + _LEAST_SCALE)
+            data[rows] = (piece / scales[-1]).round()
+        return Integers(data, torch.cat(scales), 8, 0)
+
+
+def _is_by_rows(scheme: Scheme) -> bool:
+    return scheme.bits == 8 and not scheme.block and scheme.activations != "static"
+
 
 def write_weights(graph: Graph, weights: Sequence[Compressed], storage: OnnxStorage) -> None:
+    rounded: dict[Node, list[Node]] = {}
     for each in weights:
         stored = each.stored
         assert isinstance(stored, Floats | Integers)
         if isinstance(stored, Integers):
-            write = {"static": _dequantize_for, "dynamic": _multiply_whole, "": _multiply_in_blocks}
             for layer in storage.integer_layers(each.weight, each.scheme):
-                write[each.scheme.activations](graph, layer, stored)
+                if each.scheme.activations == "static":
+                    _dequantize_for(graph, layer, stored)
+                elif _is_by_rows(each.scheme):
+                    _multiply_by_rows(graph, layer, stored, rounded)
+                else:
+                    _multiply_in_blocks(graph, layer, stored)
         expand_when_run(graph, each.weight.node, stored)
     for node in graph.fx.find_nodes(op="call_function", target=through_int8):
         _write_rounding(graph, node)
@@ -90,19 +114,32 @@ def _multiply_in_blocks(graph: Graph, layer: Node, stored: Integers) -> None:
     graph.substitute(layer, graph.insert(layer, product, x, bias, *parts))
 
 
-def _multiply_whole(graph: Graph, layer: Node, stored: Integers) -> None:
-    """With one scale for all of the input, which is faster and less exact."""
-
-    def product(x: torch.Tensor, bias: torch.Tensor | None, *parts: torch.Tensor) -> torch.Tensor:
-        shape, operator = [*x.shape[:-1], len(stored.data)], "com.microsoft::DynamicQuantizeMatMul"
-        given = [x, *parts] if bias is None else [x, *parts, bias]
-        return symbolic(operator, given, dtype=x.dtype, shape=shape, version=1)
-
+def _multiply_by_rows(graph: Graph, layer: Node, stored: Integers, rounded: dict[Node, list[Node]]) -> None:
+    """The runtime's own dynamic kernel has one scale for all tokens, so one large token blurs the others."""
     x, _, bias = arguments(layer)
-    parts = (stored.data.T, stored.scale.flatten(), torch.zeros((), dtype=torch.int8))
-    graph.substitute(
-        layer, graph.insert(layer, product, x, bias, *(graph.add_constant(layer.name, p) for p in parts))
-    )
+    # x86 has fast kernels only for unsigned inputs.
+    parts = (stored.data.T, torch.ones(()), stored.scale.flatten(), torch.tensor(128, dtype=torch.uint8))
+    constants = [graph.add_constant(layer.name, part) for part in parts]
+    if x not in rounded:
+        first = next(node for node in graph.fx.nodes if node in x.users)
+        rounded[x] = insert_alike(graph, first, _rounded_rows, x, constants[-1])
+    graph.substitute(layer, insert_alike(graph, layer, _integer_product, *rounded[x], bias, *constants))
+
+
+def _rounded_rows(x: torch.Tensor, zero: torch.Tensor) -> list[torch.Tensor]:
+    rows = x.reshape(-1, x.shape[-1])
+    scale = rows.abs().amax(1) / 127 + _LEAST_SCALE
+    given = [rows, scale, zero.expand(scale.shape)]
+    integers = symbolic("QuantizeLinear", given, {"axis": 0}, dtype=zero.dtype, shape=rows.shape)
+    return [integers.reshape(x.shape), scale.reshape(*x.shape[:-1], 1)]
+
+
+def _integer_product(
+    x: torch.Tensor, scale: torch.Tensor, bias: torch.Tensor | None, *parts: torch.Tensor
+) -> torch.Tensor:
+    operator, shape = "com.microsoft::MatMulIntegerToFloat", [*x.shape[:-1], parts[0].shape[1]]
+    y = symbolic(operator, [x, *parts], dtype=scale.dtype, shape=shape, version=1) * scale
+    return y if bias is None else y + bias
 
 
 def _dequantized(x: torch.Tensor, scale: torch.Tensor, zero: torch.Tensor) -> torch.Tensor:

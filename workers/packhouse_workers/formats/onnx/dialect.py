@@ -19,6 +19,7 @@ from packhouse_workers.formats.conditions import (
 from packhouse_workers.ir.nodes import overloads
 from packhouse_workers.repairs.boundary import Boundary
 from packhouse_workers.repairs.legalize import Dialect
+from packhouse_workers.repairs.scalars import SQUARE_ROOT
 
 aten = torch.ops.aten
 
@@ -58,5 +59,5 @@ def _accepts(node: Node) -> bool:
     return (target in _WHOLE or not has_other_form(target)) and meets(node, _CONDITIONS)
 
 
-DIALECT = Dialect("ONNX Runtime", _accepts, max_rank=12)
+DIALECT = Dialect("ONNX Runtime", _accepts, max_rank=12, lacks_on_sizes=(SQUARE_ROOT,))
 BOUNDARY = Boundary(range(13), lambda dtype: torch.float32 if dtype == torch.bfloat16 else dtype)

@@ -17,6 +17,7 @@ from packhouse_shared.interface import Method
 from packhouse_workers.formats.onnx.dialect import REGISTRY, SQUEEZES
 from packhouse_workers.formats.ports import pass_state_through
 from packhouse_workers.formats.sizes import multiply_out_counts
+from packhouse_workers.formats.tracing import insert_alike
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.nodes import arguments, same_size, value
 from packhouse_workers.ir.program import to_program
@@ -30,6 +31,8 @@ def translate(graph: Graph, method: Method) -> ir.Model:
     for node in graph.operations():
         if node.target in SQUEEZES:
             _squeeze_only_ones(graph, node)
+        elif node.target is aten.gelu.default and value(node).dtype == torch.float32:
+            graph.substitute(node, insert_alike(graph, node, _gelu, *arguments(node)))
     multiply_out_counts(graph)
     program = to_program(graph)
     _fx_passes.insert_type_promotion_nodes(program.graph_module)
@@ -54,7 +57,7 @@ def _transpose_weights(graph: Graph) -> None:
         if weight not in graph.constants or any(
             user.target is aten.embedding.default for user in weight.users
         ):
-            graph.substitute(layer, graph.insert(layer, _by_rows, x, weight, bias))
+            graph.substitute(layer, insert_alike(graph, layer, _by_rows, x, weight, bias))
             continue
         if weight not in transposed:
             transposed[weight] = graph.add_constant(weight.name, graph.constants[weight].T)
@@ -68,6 +71,12 @@ def _by_rows(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -
     given = [rows, weight] if bias is None else [rows, weight, bias]
     y = symbolic("Gemm", given, {"transB": 1}, dtype=x.dtype, shape=[rows.shape[0], weight.shape[0]])
     return y.reshape(*x.shape[:-1], weight.shape[0])
+
+
+def _gelu(x: torch.Tensor, approximate: str) -> torch.Tensor:
+    """The exporter spells it out, in an order that the runtime doesn't recognise."""
+    operator = "FastGelu" if approximate == "tanh" else "Gelu"
+    return symbolic(f"com.microsoft::{operator}", [x], dtype=x.dtype, shape=x.shape, version=1)
 
 
 def _placed(layer: Node, operator: Any, *given: Node) -> Node:
