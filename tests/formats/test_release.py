@@ -11,7 +11,7 @@ from packhouse.release.file import load_release
 from packhouse.release.local import check_locally
 from packhouse_workers import pipeline
 from tests.release.stand_in import Project, blockers
-from tests.release.test_calls import run_unit_tests
+from tests.release.test_calls import parsed_swift, run_unit_tests
 from tests.release.test_fetch import fetched
 from tests.support.building import HEADER
 
@@ -33,7 +33,7 @@ def build():
 """
 
 
-def test_the_app_gets_its_lists_and_kotlin_that_calls_each_runtime(warm_children, tmp_path):
+def test_the_app_gets_its_lists_and_code_that_calls_each_runtime(warm_children, tmp_path):
     project = Project(tmp_path)
     (tmp_path / "model.py").write_text(HEADER + COUNTER)
     methods = {"count": {}, "scale": {"inputs": {"x": {"shape": [[2, 3]]}}}}
@@ -68,4 +68,15 @@ def test_the_app_gets_its_lists_and_kotlin_that_calls_each_runtime(warm_children
     for package, name, body in re.findall(r"== (\S+)\.(\w+)\n(.*?)(?=\n== |\Z)", stand_ins, re.DOTALL):
         (module / package).mkdir(exist_ok=True)
         (module / package / f"{name}.java").write_text(f"package {package};\n{body}")
-    assert "OK (2 tests)" in run_unit_tests(module, ANDROID / "RunnersTest.kt")()
+    assert "OK (2 tests)" in run_unit_tests(module, ANDROID / "EnginesTest.kt")()
+
+    for name, path in {
+        "litert": "LiteRTModels",
+        "onnx": "OnnxModels",
+        "coreai": "Sources/NotesModels/CoreAIModels",
+    }.items():
+        build = apple if name == "coreai" else builds[0] | {"format": name, "platform": "ios"}
+        project.lock.unlink()
+        assert check(candidate=[build]) == []
+        engine = parsed_swift(project)[f"ios/{path}.swift"]
+        assert '"scale": [:]' in engine and re.search(r'total": TensorBytes\("int32", \[1\]\)', engine)

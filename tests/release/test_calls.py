@@ -101,9 +101,7 @@ def faults(node):
         yield from faults(child)
 
 
-@pytest.mark.parametrize("target", ["coreml", "executorch"])
-def test_the_swift_parses(project, target):
-    project.check(*every_task(project, [target]), *plain_models(project), platforms="ios")
+def parsed_swift(project):
     parser, tree = Parser(Language(tree_sitter_swift.language())), lay_out(read_lock(project.lock)[0], cached)
     sources = {path: text for path, text in tree.items() if path.endswith(".swift")}
     assert not [
@@ -111,6 +109,13 @@ def test_the_swift_parses(project, target):
         for path, text in sources.items()
         for each in faults(parser.parse(text.encode()).root_node)
     ]
+    return sources
+
+
+@pytest.mark.parametrize("target", ["coreml", "executorch"])
+def test_the_swift_parses(project, target):
+    project.check(*every_task(project, [target]), *plain_models(project), platforms="ios")
+    sources = parsed_swift(project)
     assert sum("/Tests/" in path for path in sources) == 13 and ".testTarget(" in sources["ios/Package.swift"]
     for name, call in {
         "Bilinear": "classify(_ image: CGImage) throws -> [Classification]",

@@ -35,9 +35,9 @@ class AppTest {
 
     @Test
     fun anAppsOwnTokenizerIsCutAndPaddedLikeTheOthers() {
-        val runner = ModelRunner { _, inputs -> listOf(inputs[0]) }
+        val engine = ModelEngine { _, inputs -> listOf(inputs[0]) }
         val tokenizer = TextTokenizer { text -> text.indices.map { TextToken(text[it].code, it, it + 1, 0) } }
-        val found = OwnTokenizerModel(runner, { error(it) }, tokenizer).embed("abc")
+        val found = OwnTokenizerModel(engine, { error(it) }, tokenizer).embed("abc")
         assertEquals(listOf(97f, 98f, 99f, 2f, 0f, 0f, 0f, 0f), found.toList())
     }
 
@@ -61,30 +61,30 @@ class AppTest {
             override fun encode(text: String) = text.map { it.code }
             override fun decode(tokens: List<Int>) = tokens.joinToString(" ")
         }
-        val runner = ModelRunner { method, inputs ->
-            if (method == "encoder") return@ModelRunner listOf(FloatTensor(FloatArray(inputs[0].size), inputs[0].size))
+        val engine = ModelEngine { method, inputs ->
+            if (method == "encoder") return@ModelEngine listOf(FloatTensor(FloatArray(inputs[0].size), inputs[0].size))
             listOf(scoresFor(inputs[0][0].toInt() + inputs[2][0].toInt() + inputs[1].size))
         }
-        assertEquals("4 8 13", TranslatorModel(runner, codec).generate("ab", maxTokens = 3))
-        assertEquals(15, TranslatorModel(runner, codec).generate("ab").split(" ").size)
+        assertEquals("4 8 13", TranslatorModel(engine, codec).generate("ab", maxTokens = 3))
+        assertEquals(15, TranslatorModel(engine, codec).generate("ab").split(" ").size)
     }
 
     @Test
     fun aLongRecordingIsCutInAPause() {
         val spoken = files("whisper").open("assets/spoken.txt").reader().readText().split(" ").map { it.toInt() }
         val windows = mutableListOf<Int>()
-        val runner = ModelRunner { method, inputs ->
+        val engine = ModelEngine { method, inputs ->
             if (method == "forward") windows += inputs[0].size
             if (method == "text_decoder") listOf(scoresFor(spoken[inputs[2][0].toInt()])) else inputs
         }
         val samples = FloatArray(1500) { if (it in 800 until 820) 0f else 1f }
-        assertEquals("café 🙂 café 🙂", WhisperModel(runner, files("whisper")).transcribe(samples))
+        assertEquals("café 🙂 café 🙂", WhisperModel(engine, files("whisper")).transcribe(samples))
         assertEquals(listOf(810, 690), windows)
     }
 
     @Test
     fun repeatedFramesCountOnce() {
-        val runner = ModelRunner { _, _ -> listOf(scoresFor(1, 2, 2, 0, 2, 1, 3, 3)) }
-        assertEquals("aa b", FramesModel(runner, files("frames")).transcribe(FloatArray(3)))
+        val engine = ModelEngine { _, _ -> listOf(scoresFor(1, 2, 2, 0, 2, 1, 3, 3)) }
+        assertEquals("aa b", FramesModel(engine, files("frames")).transcribe(FloatArray(3)))
     }
 }

@@ -20,7 +20,7 @@ from packhouse_workers.tasks.parts.corpus import LONG_TEXT, PASSAGE, Corpus, Tex
 from packhouse_workers.tasks.parts.decoding import Decoder, streamed
 from packhouse_workers.tasks.parts.writing import WritingPacker, WritingTask
 from packhouse_workers.tasks.protocol import Case, Observed, Query, Task
-from packhouse_workers.verify.runtime import Runtime, TextRunner, find_method
+from packhouse_workers.verify.runtime import Runtime, TextWriter, find_method
 
 _USUAL_CONTEXT, _USUAL_TOKENS = 2048, 128
 _MOST_JUDGED, _WRITTEN = 6, 12
@@ -62,12 +62,12 @@ class TextGeneration(WritingTask):
         text, prompt = self.prompt(case.query)
         written = list(self._write(runtime, case.query, prompt))
         found["text"] = streamed(self.tokenizer, prompt, iter(written), case.query.stream)
-        if isinstance(runtime, TextRunner) and "executorch" in self.settings.tokenizer.libraries:
+        if isinstance(runtime, TextWriter) and "executorch" in self.settings.tokenizer.libraries:
             found["same_in_runner"] = self._is_same_in_runner(runtime, case.query, text, written)
         return found
 
     def _is_same_in_runner(
-        self, runner: TextRunner, query: Query, prompt: str, written: list[int]
+        self, runner: TextWriter, query: Query, prompt: str, written: list[int]
     ) -> bool | None:
         # Python's binding can't pass on a part of a character.
         pieces = (self.tokenizer.decode([token], skip_special_tokens=False) for token in written)

@@ -32,7 +32,7 @@ class Runtime(Protocol):
 
 
 @runtime_checkable
-class TextRunner(Protocol):
+class TextWriter(Protocol):
     """A runtime whose makers ship the loop that writes text."""
 
     def write_text(self, tokenizer: Path, prompt: str, count: int) -> str:

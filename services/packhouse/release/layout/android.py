@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from packhouse.release.layout.calls import CallableModel, Reader, callable_model
 from packhouse.release.layout.entries import NOTICE, Entry, Tree, lowest_level, words_of
-from packhouse.release.layout.named_runners import NAMED_RUNTIMES, NamedRuntime, named_runner
+from packhouse.release.layout.named_engines import NAMED_RUNTIMES, NamedRuntime, named_engine
 from packhouse.release.layout.rendering import Language
 
 _ASSETS = "packhouse"
@@ -26,7 +26,7 @@ _ELEMENTS = {
 class _Runtime:
     """ExecuTorch's API is PyTorch Mobile's under other names."""
 
-    runner: str
+    engine: str
     library: str
     package: str
     loader: str
@@ -36,7 +36,7 @@ class _Runtime:
 
 _RUNTIMES = {
     "executorch": _Runtime(
-        "ExecuTorchRunner",
+        "ExecuTorchEngine",
         "org.pytorch:executorch-android:1.4.+",
         "org.pytorch.executorch",
         "Module",
@@ -44,7 +44,7 @@ _RUNTIMES = {
         "DOUBLE",
     ),
     "lite": _Runtime(
-        "LiteRunner",
+        "LiteEngine",
         "org.pytorch:pytorch_android_lite:2.1.0",
         "org.pytorch",
         "LiteModuleLoader",
@@ -88,11 +88,11 @@ def _kotlin(app: str, models: Sequence[CallableModel], runtimes: Sequence[_Runti
     """By source set and name."""
     shared = sorted({stem for model in models for stem in model.needs})
     sources = {f"main/{stem}": _KOTLIN.source(f"{stem}.kt") for stem in shared}
-    sources |= {f"main/{each.runner}": _KOTLIN.render("Runner.kt", runtime=each) for each in runtimes}
+    sources |= {f"main/{each.engine}": _KOTLIN.render("Engine.kt", runtime=each) for each in runtimes}
     for model in models:
         runtime: _Runtime | NamedRuntime | None = _RUNTIMES.get(model.entry.package.format)
         if model.entry.package.format in NAMED_RUNTIMES:
-            runtime, named = named_runner(model, _KOTLIN)
+            runtime, named = named_engine(model, _KOTLIN)
             sources |= named
         template = "LanguageModel.kt" if model.is_language_model else "Model.kt"
         sources[f"main/{model.name}"] = _KOTLIN.render(template, model=model, runtime=runtime)

@@ -20,7 +20,7 @@ _RESERVED = frozenset(
     fallthrough false fileprivate for fun func guard if import in init inout interface internal is let nil
     null object operator package precedencegroup private protocol public repeat rethrows return self static
     struct subscript super switch this throw throws true try typealias typeof val var when where while close
-    equals hashCode outputs runner toString
+    equals hashCode outputs engine toString
     """.split()  # noqa: SIM905
 )
 

@@ -20,7 +20,7 @@ internal class Example(private val json: JSONObject) {
     val height get() = json.getJSONObject("picture").getInt("height")
 
     /** Takes the package's place: it insists on the recorded inputs, and gives the recorded outputs. */
-    fun runner(inputs: List<String>, outputs: List<String>) = ModelRunner { _, given ->
+    fun engine(inputs: List<String>, outputs: List<String>) = ModelEngine { _, given ->
         assertEquals(inputs.size, given.size)
         for ((name, tensor) in inputs.zip(given)) {
             if (json.has("picture")) {

@@ -54,7 +54,7 @@ class UByteTensor(val values: ByteArray, vararg shape: Int) : ModelTensor(shape,
 }
 
 /** A loaded package. */
-fun interface ModelRunner : Closeable {
+fun interface ModelEngine : Closeable {
     fun run(method: String, inputs: List<ModelTensor>): List<ModelTensor>
 
     override fun close() {}

@@ -45,7 +45,7 @@ extension BundledModel {
 }
 
 /// A picture is given as `[1, channels, height, width]`, from 0 to 255: red first, unless `bgr`.
-public final class CoreMLRunner: ModelRunner {
+public final class CoreMLEngine: ModelEngine {
     private let bundled: BundledModel
     private let configuration: MLModelConfiguration
     private let hasFunctions: Bool

@@ -68,7 +68,7 @@ struct Example: Decodable {
 }
 
 /// Takes the package's place.
-struct Replay: ModelRunner {
+struct Replay: ModelEngine {
     let answer: ([AnyModelTensor]) throws -> [AnyModelTensor]
 
     func run(_ method: String, inputs: [(String, AnyModelTensor)], outputs: [String]) throws -> [AnyModelTensor] {

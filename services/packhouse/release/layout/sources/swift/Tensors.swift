@@ -64,7 +64,7 @@ enum Sizes {
 }
 
 /// A loaded package. `outputs` names all of them, in order.
-public protocol ModelRunner {
+public protocol ModelEngine {
     func run(_ method: String, inputs: [(String, AnyModelTensor)], outputs: [String]) throws -> [AnyModelTensor]
 }
 

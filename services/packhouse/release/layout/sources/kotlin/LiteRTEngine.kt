@@ -2,7 +2,7 @@ import java.io.File
 import org.tensorflow.lite.Interpreter
 
 /** The app links com.google.ai.edge.litert:litert, or its own selective build of it. */
-class LiteRTRunner(file: File, methods: Map<String, MethodNames>) : NamedRunner(methods) {
+class LiteRTEngine(file: File, methods: Map<String, MethodNames>) : NamedEngine(methods) {
     private val interpreter = Interpreter(file)
 
     override fun call(method: String, inputs: Map<String, TensorBytes>, outputs: List<String>): List<TensorBytes> {

@@ -8,7 +8,7 @@ class TensorBytes(val type: String, val shape: IntArray, val bytes: ByteBuffer =
 class MethodNames(val inputs: List<String>, val outputs: List<String>, val state: Map<String, TensorBytes>)
 
 /** For runtimes that take tensors by name, and leave it to the app to feed each state back. */
-abstract class NamedRunner(protected val methods: Map<String, MethodNames>) : ModelRunner {
+abstract class NamedEngine(protected val methods: Map<String, MethodNames>) : ModelEngine {
     private val states = methods.mapValues { it.value.state }.toMutableMap()
 
     /** The results must be copies. */

@@ -4,7 +4,7 @@ import org.junit.Test
 import packhouse.notes_models.*
 import stand.Log
 
-class RunnersTest {
+class EnginesTest {
     private val seven = IntTensor(intArrayOf(7), 1)
     private val three = IntTensor(intArrayOf(5, 0, 0), 3)
 

@@ -4,7 +4,7 @@ import ai.onnxruntime.OrtEnvironment
 import java.io.File
 
 /** The app links com.microsoft.onnxruntime:onnxruntime-android, or its own reduced build of it. */
-class OnnxRunner(file: File, methods: Map<String, MethodNames>) : NamedRunner(methods) {
+class OnnxEngine(file: File, methods: Map<String, MethodNames>) : NamedEngine(methods) {
     private val environment = OrtEnvironment.getEnvironment().apply { setTelemetry(false) }
     private val session = environment.createSession(file.path)
     private val types = OnnxJavaType.values().associateBy {
