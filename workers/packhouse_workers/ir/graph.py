@@ -196,5 +196,7 @@ def _tidy(node: Node) -> None:
     # A view is valid only for the strides it was traced with, which repairs change.
     if node.target in (aten.view.default, aten._unsafe_view.default, aten.view_copy.default):
         node.target = aten.reshape.default
+    if node.target is aten.mul.Tensor and not isinstance(node.args[0], Node):
+        node.args = node.args[::-1]
     if node.target is aten._to_copy.default:
         node.kwargs = {key: each for key, each in node.kwargs.items() if key != "memory_format"}

@@ -15,6 +15,7 @@ from packhouse_workers.compression.storage import Storage
 from packhouse_workers.compression.stored import Floats, Integers
 from packhouse_workers.compression.weights import GraphWeight, Weight
 from packhouse_workers.formats.expansion import expand_when_run
+from packhouse_workers.formats.tracing import insert_alike
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.nodes import arguments, value
 
@@ -84,7 +85,7 @@ def _has_dynamic_kernel(layer: Node) -> bool:
 
 def write_weights(graph: Graph, weights: Sequence[Compressed], storage: ExecuTorchStorage) -> list[str]:
     """Gives any warnings."""
-    warnings = []
+    warnings, rounded = [], dict[Node, Any]()
     for each in weights:
         node, stored = each.weight.node, each.stored
         assert isinstance(stored, Floats | Integers)
@@ -98,6 +99,8 @@ def write_weights(graph: Graph, weights: Sequence[Compressed], storage: ExecuTor
         else:
             for layer in storage.integer_layers(each.weight, each.scheme):
                 _compute_in_int8(graph, layer, stored, each.scheme)
+                if each.scheme.activations != "static":
+                    _round_on_each_call(graph, layer, rounded)
         expand_when_run(graph, node, stored)
     for node in graph.fx.find_nodes(op="call_function", target=through_int8):
         _write_rounding(graph, node)
@@ -129,18 +132,25 @@ def _compute_in_int8(graph: Graph, layer: Node, stored: Integers, scheme: Scheme
             return quantized.dequantize_per_channel_group(*parts, *limits, scheme.block, torch.float32)
         return quantized.dequantize_per_channel(*parts, 0, *limits)
 
-    if scheme.activations != "static":
-        layer.update_arg(0, graph.insert(layer, _rounded_on_each_call, layer.args[0]))
     layer.update_arg(
         1, graph.insert(layer, dequantized, *(graph.add_constant(layer.name, part) for part in parts))
     )
 
 
-def _rounded_on_each_call(x: torch.Tensor) -> Any:
+def _round_on_each_call(graph: Graph, layer: Node, rounded: dict[Node, Any]) -> None:
+    """Linear layers that take one input share its rounding."""
+    x: Any = layer.args[0]
+    if layer.target is not aten.linear.default:
+        parts = insert_alike(graph, layer, _rounded, x)
+    elif not (parts := rounded.get(x)):
+        first = min(user for user in x.users if user.target is aten.linear.default)
+        parts = rounded[x] = insert_alike(graph, first, _rounded, x)
+    layer.update_arg(0, insert_alike(graph, layer, quantized.dequantize_per_tensor.tensor, *parts, *_INT8))
+
+
+def _rounded(x: torch.Tensor) -> Any:
     chosen = quantized.choose_qparams.tensor(x, -128, 127, 2**-12, torch.int8)
-    return quantized.dequantize_per_tensor.tensor(
-        quantized.quantize_per_tensor.tensor(x, *chosen, *_INT8), *chosen, *_INT8
-    )
+    return quantized.quantize_per_tensor.tensor(x, *chosen, *_INT8), *chosen
 
 
 def _write_rounding(graph: Graph, node: Node) -> None:

@@ -9,13 +9,13 @@ from functools import partial
 from typing import Any
 
 import torch
-from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import EdgeCompileConfig, EdgeProgramManager, to_edge_transform_and_lower
 from executorch.exir.program._program import _generate_edge_program
 from torch.export import ExportedProgram
 from torch.fx import Node
 
 from packhouse_workers.formats.executorch import untraced
+from packhouse_workers.formats.executorch.partitions import FewestCalls
 from packhouse_workers.formats.executorch.shortcuts import needs_edge_passes, without_code
 from packhouse_workers.ir.annotations import FOR_LOWERING
 from packhouse_workers.ir.graph import Graph
@@ -68,7 +68,7 @@ def _partitioner() -> Any:
         notes = FOR_LOWERING.of(node)
         return "portable" not in notes and ("flexible" in notes or check(node, program))
 
-    partitioner = XnnpackPartitioner()
+    partitioner = FewestCalls()
     for config in partitioner.target_partitioner_configs.values():
         config.check_constraints = partial(unless_kept_out, config.check_constraints)
     return partitioner

@@ -35,7 +35,7 @@ _DECOMPOSED = {
 _REFUSED = overloads(
     aten.sort, aten.scatter_reduce, aten.scatter.value, aten.masked_select, aten.index_put, aten.copy,
     aten._embedding_bag, aten.avg_pool3d, aten.max_pool2d_with_indices, aten.max_pool3d_with_indices,
-    aten.empty,
+    aten.empty, aten.col2im,
 )  # fmt: skip
 
 

@@ -1,7 +1,7 @@
 """Spells a repaired graph in the forms that LiteRT's converter lowers to operators of its runtime."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -38,6 +38,13 @@ def _scatter_add(x: Tensor, axis: int, places: Tensor, update: Tensor) -> Tensor
     slots = torch.arange(x.shape[axis]).reshape(-1, *[1] * (x.dim() - axis))
     chosen = torch.where(places.unsqueeze(axis) == slots, update.unsqueeze(axis), 0)
     return (x + chosen.sum(axis + 1)).to(x.dtype)
+
+
+def _place_of(operator: Any, x: Tensor, axis: int | None, keeps: bool) -> Any:
+    """The converter fails where there is only one to choose from."""
+    if x.dim() and (x.numel() if axis is None else x.shape[axis]) > 1:
+        return operator(x, axis, keeps)
+    return (x != x).sum(axis, keeps) * 0
 
 
 def _divide(x: Tensor, divisor: Any, rounding: str | None) -> Tensor:
@@ -82,6 +89,9 @@ def _in_place(kernel: Tensor) -> Tensor:
 
 _SPELLINGS: dict[Any, Callable[..., Any]] = {
     aten.topk.default: _topk,
+    aten.argmax.default: partial(_place_of, torch.argmax),
+    aten.argmin.default: partial(_place_of, torch.argmin),
+    aten.index_select.default: lambda x, axis, places: x.index_select(axis, places.flatten()),
     aten.cat.default: _cat,
     aten.div.Tensor_mode: _divide,
     aten.div.Scalar_mode: _divide,

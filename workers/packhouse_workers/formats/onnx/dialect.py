@@ -35,7 +35,11 @@ _CONDITIONS: dict[Any, Any] = {
     **dict.fromkeys(COMPARING, on_numbers),
     **dict.fromkeys((aten.scatter.src, aten.scatter_add.default), fills_the_index),
     aten.scatter_reduce.two: lambda *given: given[4] != "mean" and given[5] and fills_the_index(*given),
-    **dict.fromkeys((aten.lstm.input, aten.gru.input), lambda *given: not given[6]),
+    aten.gru.input: lambda *given: not given[6],
+    # With a projection, its two states have different widths.
+    aten.lstm.input: lambda *given: not given[6] and len({each.shape[-1] for each in given[1]}) == 1,
+    aten.where.self: lambda _, first, second: torch.result_type(first, second) != torch.bool,
+    aten.convolution.default: lambda x, *_: x.dtype != torch.float64,
     aten._embedding_bag.default: lambda *_: False,
     **dict.fromkeys(ROUNDING, on_floats),
     aten.avg_pool2d.default: lambda x, size, stride, padding, ceil, count_pad, divisor: not (ceil or divisor),

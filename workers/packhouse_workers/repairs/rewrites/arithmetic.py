@@ -42,6 +42,29 @@ rewrites(aten.fmin.default)(lambda x, y: torch.where((x < y) | (y != y), x, y))
 rewrites(aten.remainder.Scalar_Tensor)(lambda x, divisor: torch.full((), x) % divisor)
 
 
+@rewrites(aten.sign.default)
+def sign(x: Tensor) -> Tensor:
+    if x.is_floating_point():
+        raise Unsuited
+    return x.int().clamp(-1, 1).to(x.dtype) if x.element_size() < 4 else x.clamp(-1, 1)
+
+
+@rewrites(aten.where.self)
+def where(chosen: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    if torch.result_type(first, second) != torch.bool:
+        raise Unsuited
+    return chosen.logical_and(first).logical_or(chosen.logical_not().logical_and(second))
+
+
+@rewrites(aten.convolution.default)
+def narrower_convolution(x: Tensor, kernel: Tensor, bias: Tensor | None, *options: Any) -> Any:
+    if x.dtype != torch.float64:
+        raise Unsuited
+    return aten.convolution(
+        x.float(), kernel.float(), bias if bias is None else bias.float(), *options
+    ).double()
+
+
 @rewrites(aten.hypot.default)
 def hypot(x: Tensor, y: Tensor) -> Tensor:
     larger, smaller = torch.maximum(x.abs(), y.abs()), torch.minimum(x.abs(), y.abs())
