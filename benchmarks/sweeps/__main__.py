@@ -29,7 +29,7 @@ def _start(work: Callable[[], Outcome], answer: IO[str], log: Path, seconds: int
         return child
     try:
         signal.setitimer(signal.ITIMER_PROF, seconds)
-        signal.alarm(4 * seconds)
+        signal.alarm(3 * seconds)
         written = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
         for stream in (1, 2):
             os.dup2(written, stream)
@@ -104,10 +104,10 @@ def main() -> None:
     names = options.names or random.Random(options.seed).sample(every := sweep.names(), len(every))
     names = names[: options.sample]
 
-    def work(name: str, formats: list[str] = options.formats) -> Outcome:
+    def work(name: str) -> Outcome:
         if options.stock:
             return run_stock(*sweep.make(name))
-        return run_case(sweep, name, formats, options.only_repair)
+        return run_case(sweep, name, options.formats, options.only_repair)
 
     options.results.touch()
     outcomes = {name: each for name, each, *_ in map(json.loads, options.results.read_text().splitlines())}
@@ -119,10 +119,7 @@ def main() -> None:
 
     if due := [name for name in names if name not in outcomes or (options.again and has_failed(name))]:
         gc.disable()
-        # Pays once for what is imported on first use. Core AI's runtime has threads, which a fork would lack.
-        work(sweep.SIMPLEST, [each for each in options.formats if each != "coreai"] or ["coreml"])
-        if "coreai" in options.formats:
-            run_case(sweep, sweep.SIMPLEST, ["coreai"], only_repair=True)
+        work(sweep.SIMPLEST)  # Pays once for what is imported on first use.
         # Or each fork would visit, and so copy, all those objects.
         gc.freeze()
         gc.set_threshold(50_000)

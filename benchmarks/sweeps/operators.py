@@ -71,17 +71,16 @@ def make(name: str) -> tuple[torch.nn.Module, tuple[torch.Tensor, ...]]:
     module, tensors = Call(_ENTRIES[name].op, sample), tuple(x.contiguous() for x in _tensors(sample))
     try:
         graph = torch.export.export(module, tuple(x.clone() for x in tensors)).graph
+        given = pytree.tree_leaves(module(*map(torch.clone, tensors)))
     except Exception:
-        raise LeftOutError("it doesn't export") from None
+        raise LeftOutError("it doesn't run or export") from None
     results = pytree.tree_leaves([node.meta.get("val") for node in graph.nodes])
     if any(torch.is_tensor(x) and has_free_unbacked_symbols(x.shape) for x in results):
         raise LeftOutError("its shapes aren't fixed")
     if any(torch.is_tensor(x) and x.layout != torch.strided for x in results):
         raise LeftOutError("it is sparse")
-    if not any(
-        torch.is_tensor(x) and x.numel() for x in pytree.tree_leaves(module(*map(torch.clone, tensors)))
-    ):
-        raise LeftOutError("it gives no tensor with elements")
+    if not any(torch.is_tensor(x) and x.isfinite().any() for x in given):
+        raise LeftOutError("it gives no finite number")
     if "empty" in name or "resize" in name or _is_random(module, tensors):
         raise LeftOutError("it is random, or gives uninitialised memory")
     return module, tensors
@@ -111,7 +110,7 @@ def prepare(name: str, folder: Path) -> dict[str, Any]:
         try:
             tensors = _tensors(_samples(name, seed)[number])
             module(*map(torch.clone, tensors))
-        except (RuntimeError, IndexError, ValueError):
+        except (RuntimeError, IndexError, ValueError, StopIteration):
             continue
         if [x.shape for x in tensors] == [x.shape for x in first] and not any(
             x.isnan().any() for x in tensors

@@ -2,8 +2,10 @@
 
 import contextlib
 import importlib
+import multiprocessing
 import tempfile
 import traceback
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,7 +15,7 @@ from packhouse_shared.errors import PackhouseError
 from packhouse_shared.formats import FORMATS
 from packhouse_shared.hashing import size_of
 from packhouse_workers.diagnosis.remedies import Remedy
-from packhouse_workers.formats import backend_for
+from packhouse_workers.formats import backend_for, runtime_module
 from packhouse_workers.formats.backend import GraphBackend
 from packhouse_workers.ir.folder import CaptureFolder, CaptureIndex
 from packhouse_workers.ir.saved import SavedCapture
@@ -82,12 +84,24 @@ def _repair(config: BuildConfig, target: Target, folder: CaptureFolder) -> str:
     return PASSED
 
 
+def _verified(path: str, name: str, *rest: Any) -> Measured | None:
+    """In a fork, as in a build: a runtime may crash, or start threads that a later fork would wait for."""
+    importlib.import_module(runtime_module(name))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as apart:
+        try:
+            return Measured(**apart.submit(verify, path, name, *rest).result())
+        except BrokenExecutor:
+            return None
+
+
 def _package(config: BuildConfig, target: Target, folder: CaptureFolder) -> str:
     for remedies in ([], list(map(str, Remedy))):
         path = folder.path.parent / f"{target.name}-{len(remedies)}" / f"Case{FORMATS[target.format].suffix}"
         path.parent.mkdir()
         converted = convert(config.to_json(), target.name, str(folder.path), str(path), remedies)
-        measured = Measured(**verify(str(path), target.format, str(folder.path), converted["calibrated"]))
+        if not (measured := _verified(str(path), target.format, str(folder.path), converted["calibrated"])):
+            missed = ["it crashes its runtime"]
+            continue
         gates = apply_gates(measured, size_of(path), config.gates_for(target), has_labels=False)
         if not (missed := [gate.message for gate in gates if not gate.passed]):
             return PASSED

@@ -17,7 +17,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from packhouse_workers.ir.annotations import IS_CONSTANT, WEIGHT_NAME, inherited
-from packhouse_workers.ir.nodes import value
+from packhouse_workers.ir.nodes import arguments, value
 from packhouse_workers.ir.weights import Narrow
 
 aten = torch.ops.aten
@@ -196,6 +196,11 @@ def _tidy(node: Node) -> None:
     # A view is valid only for the strides it was traced with, which repairs change.
     if node.target in (aten.view.default, aten._unsafe_view.default, aten.view_copy.default):
         node.target = aten.reshape.default
+    if node.target in (aten.amax.default, aten.amin.default) and not arguments(node)[1]:
+        x, _, keeps = arguments(node)
+        node.args, node.kwargs = (x, list(range(value(x).dim())), keeps), {}
+    if node.target is aten.flip.default and not node.args[1]:
+        node.target, node.args = aten.clone.default, node.args[:1]
     if node.target is aten.mul.Tensor and not isinstance(node.args[0], Node):
         node.args = node.args[::-1]
     if node.target is aten._to_copy.default:

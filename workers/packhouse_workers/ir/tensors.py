@@ -64,6 +64,7 @@ def write_arrays(path: Path, tensors: Mapping[str, torch.Tensor]) -> None:
     # numpy.savez would add a suffix to the path, and can't store an array called "file".
     with zipfile.ZipFile(path, "w") as archive:
         for name, tensor in tensors.items():
+            dtype_name(tensor.dtype)
             plain = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, plain.contiguous().numpy(force=True), allow_pickle=False)

@@ -57,6 +57,11 @@ def _topk(x: Tensor, count: Any, axis: int, *options: bool) -> Any:
     return [each.narrow(axis, 0, count) for each in x.topk(x.shape[axis], axis, *options)]
 
 
+def _squeeze(x: Tensor, axes: list[int]) -> Tensor:
+    ones = [axis for axis in axes if x.dim() and same_size(x.shape[axis], 1)]
+    return x.squeeze(ones) if ones else x.clone()
+
+
 def _full(shape: Any, fill: Any, dtype: torch.dtype) -> Tensor:
     """Its own takes no flexible size as the value."""
     return torch.scalar_tensor(fill, dtype=dtype).reshape([1] * len(shape)).expand(shape)
@@ -72,9 +77,8 @@ SPELLINGS: dict[Any, Callable[..., Any]] = {
     # Its own goes through floats.
     aten.bitwise_not.default: lambda x: x.logical_not() if x.dtype == torch.bool else x * -1 - 1,
     aten.index_select.default: lambda x, axis, places: x.index_select(axis, places.flatten()),
-    aten.squeeze.dim: lambda x, axis: (
-        x.squeeze([axis]) if x.dim() and same_size(x.shape[axis], 1) else x.clone()
-    ),
+    aten.squeeze.dim: lambda x, axis: _squeeze(x, [axis]),
+    aten.squeeze.dims: _squeeze,
     # Its places are only zeros, so that operator is not in the dialect.
     aten.max_pool2d.default: lambda *given: aten.max_pool2d_with_indices(*given)[0],
 }

@@ -50,7 +50,9 @@ _CONDITIONS.update({pool: lambda x, *_: x.dim() == 4 for pool in POOLS})
 def _has_kernel(target: Any) -> bool:
     if not isinstance(target, torch._ops.OpOverload) or target._can_decompose() or target in _DECOMPOSED:
         return False
-    if torch.Tag.nondeterministic_seeded in target.tags:
+    # Untraced, a list of results would be passed as so many arguments.
+    gives_list = any(isinstance(each.type, torch.ListType) for each in target._schema.returns)
+    if gives_list or torch.Tag.nondeterministic_seeded in target.tags:
         return False
     try:
         out_variant, _ = to_out_variant(target)

@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 from packhouse_workers.formats.tracing import insert_alike
 from packhouse_workers.ir.graph import Graph
-from packhouse_workers.ir.nodes import arguments, spread, value
+from packhouse_workers.ir.nodes import arguments, overloads, spread, value
 
 aten = torch.ops.aten
 _OTHER_FLOATS = (torch.float64, torch.float16, torch.bfloat16)
@@ -45,6 +45,20 @@ def _place_of(operator: Any, x: Tensor, axis: int | None, keeps: bool) -> Any:
     if x.dim() and (x.numel() if axis is None else x.shape[axis]) > 1:
         return operator(x, axis, keeps)
     return (x != x).sum(axis, keeps) * 0
+
+
+def _in_32_bits(operator: Any, *operands: Any) -> Any:
+    """The converter narrows int64 only after it has looked for these operators' kernels."""
+    dtype = operator(*operands).dtype
+    if dtype != torch.int64:
+        return operator(*operands)
+    narrow = [each.int() if isinstance(each, Tensor) else each for each in operands]
+    return operator(*narrow).long()
+
+
+def _xor(x: Tensor, y: Tensor) -> Tensor:
+    """The runtime has none for bools."""
+    return (x | y) & (x & y).logical_not() if torch.result_type(x, y) == torch.bool else x ^ y
 
 
 def _divide(x: Tensor, divisor: Any, rounding: str | None) -> Tensor:
@@ -92,6 +106,10 @@ _SPELLINGS: dict[Any, Callable[..., Any]] = {
     aten.argmax.default: partial(_place_of, torch.argmax),
     aten.argmin.default: partial(_place_of, torch.argmin),
     aten.index_select.default: lambda x, axis, places: x.index_select(axis, places.flatten()),
+    **{each: partial(_in_32_bits, each) for each in (aten.abs.default, *overloads(aten.pow))},
+    aten.bitwise_not.default: lambda x: x.logical_not() if x.dtype == torch.bool else x * -1 - 1,
+    aten.logical_xor.default: lambda x, y: _xor(x.bool(), y.bool()),
+    aten.bitwise_xor.Tensor: _xor,
     aten.cat.default: _cat,
     aten.div.Tensor_mode: _divide,
     aten.div.Scalar_mode: _divide,

@@ -23,6 +23,7 @@ from packhouse_workers.ir.nodes import arguments, same_size, value
 from packhouse_workers.ir.program import to_program
 
 aten = torch.ops.aten
+_OPSET = 18
 
 
 def translate(graph: Graph, method: Method) -> ir.Model:
@@ -43,6 +44,7 @@ def translate(graph: Graph, method: Method) -> ir.Model:
         passes.RemoveUnusedOpsetsPass(),
         passes.ClearMetadataAndDocStringPass(),
     )(model)
+    model.opset_imports.setdefault("", _OPSET)  # Not there if nothing is computed.
     _name_values(model.graph, method.name, inputs, outputs)
     return model
 

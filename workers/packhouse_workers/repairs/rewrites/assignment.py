@@ -114,7 +114,15 @@ def scatter_reduce(
         return torch.div(total, counts.clamp(min=1), rounding_mode=None if x.is_floating_point() else "floor")
     slots = torch.arange(x.shape[axis]).reshape(-1, *[1] * (x.dim() - axis))
     spread = torch.where(places.unsqueeze(axis) == slots, update.unsqueeze(axis), neutral)
-    result: Tensor = getattr(torch, reduction)(torch.cat([x.unsqueeze(axis + 1), spread], axis + 1), axis + 1)
+    reduce = getattr(torch, reduction)
+    gathered = reduce(spread, axis + 1)
+    # The index may be smaller than `x` along the other axes.
+    amounts = [
+        side for have, whole in zip(gathered.shape, x.shape, strict=True) for side in (whole - have, 0)
+    ]
+    if not all(same_size(each, 0) for each in amounts):
+        gathered = torch.constant_pad_nd(gathered, amounts[::-1], neutral)
+    result: Tensor = reduce(torch.stack([x, gathered]), 0)
     return result
 
 

@@ -117,3 +117,12 @@ def convolution_undilated(
         is_tap = (places % step == 0).reshape(-1, *[1] * (x.dim() - 1 - axis))
         weight = weight.index_select(axis, places // step) * is_tap.to(weight.dtype)
     return aten.convolution(x, weight, bias, stride, padding, [1] * (x.dim() - 2), *rest)
+
+
+@rewrites(aten.embedding_renorm.default)
+def shorten_rows(table: Tensor, rows: Tensor, longest: float, order: float) -> Tensor:
+    is_used = (
+        torch.zeros(len(table)).scatter(0, rows.reshape(-1).long(), torch.ones(rows.numel()))[:, None] > 0
+    )
+    lengths = torch.linalg.vector_norm(table, order, 1, True)
+    return torch.where(is_used & (lengths > longest), table * (longest / (lengths + 1e-7)), table)

@@ -32,7 +32,7 @@ def bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None) -> Tenso
     return result if bias is None else result + bias
 
 
-def _row_count(a: Tensor) -> int:
+def row_count(a: Tensor) -> int:
     require_static(a.shape[-1])
     if a.shape[-1] > _MOST_ROWS:
         raise Unsuited
@@ -41,7 +41,7 @@ def _row_count(a: Tensor) -> int:
 
 def _eliminate(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """Gauss-Jordan with partial pivoting. Gives x in `a @ x = b`, and the factors of a's determinant."""
-    count = _row_count(a)
+    count = row_count(a)
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     rows = torch.cat([a.expand(*batch, -1, -1), b.expand(*batch, -1, -1)], -1)
     numbers, factors = torch.arange(count)[:, None], []
@@ -90,7 +90,7 @@ def slogdet(a: Tensor) -> tuple[Tensor, Tensor]:
 def cholesky(a: Tensor, upper: bool) -> Tensor:
     columns = []
     a = a.mT if upper else a
-    for step in range(_row_count(a)):
+    for step in range(row_count(a)):
         column = a[..., step : step + 1] / a[..., step : step + 1, step : step + 1].sqrt()
         columns.append(column)
         a = a - column * column.mT
@@ -99,7 +99,7 @@ def cholesky(a: Tensor, upper: bool) -> Tensor:
 
 
 rewrites(aten.linalg_inv.default, aten.inverse.default)(
-    lambda a: _eliminate(a, torch.eye(_row_count(a), dtype=a.dtype))[0]
+    lambda a: _eliminate(a, torch.eye(row_count(a), dtype=a.dtype))[0]
 )
 rewrites(aten.linalg_det.default, aten.det.default)(lambda a: _eliminate(a, a[..., :1])[1].prod(-1))
 rewrites(aten.logdet.default)(lambda a: slogdet(a)[0].log() + slogdet(a)[1])

@@ -59,6 +59,16 @@ for _rank, _operators in {
         rewrites(_operator)(partial(_separable, _operator, _rank))
 
 
+def _as_vec(operator: Any, x: Tensor, size: Sequence[int], align_corners: bool, *scales: Any) -> Any:
+    if any(scales):
+        raise Unsuited
+    return _separable(operator, 2, x, size, align_corners, None)
+
+
+for _packet in (aten._upsample_bilinear2d_aa, aten._upsample_bicubic2d_aa):
+    rewrites(_packet.default)(partial(_as_vec, _packet.vec))
+
+
 def _taps(grid: Tensor, size: int, mode: int, padding: int, align_corners: bool) -> list[tuple[Tensor, Any]]:
     """The indices and weights along one axis. Padding 0 is zeros, 1 the border, and 2 a reflection."""
     low, span = (0.0, size - 1) if align_corners else (-0.5, size)

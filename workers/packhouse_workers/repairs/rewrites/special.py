@@ -16,6 +16,8 @@ rewrites = family("rewrite-arithmetic")
 # From here on, three terms of Stirling's series reach fp32's precision.
 _SHIFT = 6
 _EUCLID_STEPS = 32
+# Six standard deviations to each side, for arguments up to 450.
+_GAMMA_TERMS = 256
 
 rewrites(aten.special_ndtri.default)(lambda p: math.sqrt(2) * torch.erfinv(2 * p - 1))
 rewrites(aten.i0.default)(
@@ -42,6 +44,17 @@ def lgamma(x: Tensor) -> Tensor:
     series = (z - 0.5) * z.log() - z + math.log(2 * math.pi) / 2 + (1 / 12 - 1 / (360 * z * z)) / z
     result = series - (mirrored[..., None] + torch.arange(_SHIFT)).log().sum(-1)
     return torch.where(x < 0, (math.pi / (math.pi * x).sin().abs()).log() - result, result)
+
+
+@rewrites(aten.igamma.default)
+def igamma(a: Tensor, x: Tensor) -> Tensor:
+    """The terms of its series that lie around the largest."""
+    a, x = a[..., None], x[..., None]
+    powers = a + (x - a - _GAMMA_TERMS // 2).floor().clamp(min=0) + torch.arange(_GAMMA_TERMS)
+    return (powers * x.log() - x - (powers + 1).lgamma()).exp().sum(-1).clamp(max=1)
+
+
+rewrites(aten.igammac.default)(lambda a, x: 1 - igamma(a, x))
 
 
 @rewrites(aten.digamma.default)

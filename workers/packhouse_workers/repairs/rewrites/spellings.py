@@ -38,7 +38,9 @@ rewrites(aten.arange.start)(lambda start, end, dtype, *_: torch.arange(start, en
 rewrites(aten._convolution.default)(lambda *arguments: aten.convolution.default(*arguments[:9]))
 rewrites(aten.t.default)(lambda x: x.permute(list(range(x.dim()))[::-1]))
 rewrites(aten.stack.default)(lambda tensors, axis: torch.cat([x.unsqueeze(axis) for x in tensors], axis))
-rewrites(aten.unbind.int)(lambda x, axis: [x.select(axis, index) for index in range(x.shape[axis])])
+rewrites(aten.unbind.int, aten.unbind_copy.int)(
+    lambda x, axis: [x.select(axis, index) for index in range(x.shape[axis])]
+)
 rewrites(aten.rsub.Scalar, aten.rsub.Tensor)(lambda x, other, alpha: x * -alpha + other)
 rewrites(aten.masked_fill.Scalar)(
     lambda x, mask, fill: torch.where(mask, torch.full((), fill, dtype=x.dtype), x)
@@ -67,12 +69,14 @@ rewrites(aten._unsafe_index.Tensor)(lambda x, indices: aten.index(x, indices))
 rewrites(aten._unsafe_index_put.default)(lambda *given: aten.index_put(*given))
 
 
-@rewrites(aten.split_with_sizes.default, aten.unsafe_split_with_sizes.default)
+@rewrites(
+    aten.split_with_sizes.default, aten.unsafe_split_with_sizes.default, aten.split_with_sizes_copy.default
+)
 def split_with_sizes(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
     return [aten.slice(x, axis, end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
 
 
-@rewrites(aten.split.Tensor, aten.unsafe_split.Tensor)
+@rewrites(aten.split.Tensor, aten.unsafe_split.Tensor, aten.split_copy.Tensor)
 def split(x: Tensor, size: int, axis: int) -> list[Tensor]:
     require_static(x.shape[axis], size)
     return [aten.slice(x, axis, start, start + size) for start in range(0, x.shape[axis], size)]

@@ -1,6 +1,8 @@
 """Infers a model's inputs from its config and its preprocessor's."""
 
 import inspect
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import torch
@@ -22,7 +24,15 @@ def run_for_tensors(model: Any, tensors: Tensors) -> Tensors:
     """The model's result without its caches."""
     options = {"use_cache": False} if "use_cache" in inspect.signature(model.forward).parameters else {}
     result = model(**tensors, **options, return_dict=True)
-    return {name: value for name, value in result.items() if isinstance(value, torch.Tensor)}
+    tensors = {name: value for name, value in result.items() if isinstance(value, torch.Tensor)}
+    return tensors or {f"feature_maps_{n}": each for n, each in enumerate(result.get("feature_maps", ()))}
+
+
+def _setting(settings: Any, *names: str) -> Any:
+    """The config's own, or else that of a part of the model."""
+    own = (getattr(settings, name, None) for name in names)
+    parts = (getattr(settings, part, None) for part in getattr(settings, "sub_configs", ()))
+    return next(filter(None, chain(own, (_setting(part, *names) for part in parts))), None)
 
 
 def token_input(name: str, settings: Any, length: int, sequence: str = "") -> InputSpec:
@@ -31,14 +41,16 @@ def token_input(name: str, settings: Any, length: int, sequence: str = "") -> In
     positions = getattr(text, "max_position_embeddings", None) or getattr(text, "max_target_positions", None)
     if positions and positions > 0 and positions - 2 < length:
         length = max(positions - 2, 1)
-    padding = getattr(text, "pad_token_id", None)
+    padding, words = getattr(text, "pad_token_id", None), _setting(text, "vocab_size")
+    if not words:
+        return InputSpec(name)
     return InputSpec(
         name,
         torch.int64,
         [1, length],
         role="tokens",
-        range=(0, text.vocab_size - 1),
-        padding_value=padding if isinstance(padding, int) and 0 <= padding < text.vocab_size else 0,
+        range=(0, words - 1),
+        padding_value=padding if isinstance(padding, int) and 0 <= padding < words else 0,
         sequence=sequence,
         free_axes=(0, 1),
     )
@@ -77,6 +89,7 @@ def _main_input(name: str, settings: Any, preprocessor: dict[str, Any]) -> Input
         frames_taken = 2 * settings.max_source_positions
         return InputSpec(name, torch.float32, [1, bins, frames_taken], range=(-1, 1), free_axes=(0,))
     features = getattr(settings, "feature_projection_input_dim", preprocessor.get("feature_size"))
+    features = features or _setting(settings, "num_mel_bins", "input_feat_per_channel", "input_dim")
     if name == "input_features" and features:
         return InputSpec(name, torch.float32, [1, _AUDIO_FRAMES, features], free_axes=(0, 1))
     return InputSpec(name)
@@ -93,6 +106,20 @@ def _runs(model: Any, inputs: list[InputSpec]) -> bool:
     except _MISFITS:
         return False
     return True
+
+
+def _other_layouts(spec: InputSpec, settings: Any) -> list[InputSpec]:
+    """No config says if sound has channels, which way its features lie, or if pictures come in pairs."""
+    shape = spec.shape or []
+    if spec.name == "input_values" and len(shape) == 2:
+        return [
+            replace(spec, shape=[1, _setting(settings, "audio_channels") or 1, shape[1]], free_axes=(0, 2))
+        ]
+    if spec.name == "input_features" and spec.free_axes == (0, 1):
+        return [replace(spec, shape=[1, shape[2], shape[1]], free_axes=(0, 2))]
+    if spec.role == "picture" and len(shape) == 4:
+        return [replace(spec, shape=[1, 2, *shape[1:]], free_axes=(0, 3, 4))]
+    return []
 
 
 def takes_text_and_pictures(model: Any) -> bool:
@@ -121,14 +148,18 @@ def _text_and_picture(model: Any, preprocessor: dict[str, Any]) -> list[InputSpe
 
 def infer_inputs(model: Any, preprocessor: dict[str, Any]) -> tuple[list[InputSpec], list[InputSpec]]:
     """The inputs that the model gets by default, and those that a config may add."""
-    accepted = [parameter.name for parameter in parameters_of(model.forward)]
+    parameters = parameters_of(model.forward)
+    accepted = [parameter.name for parameter in parameters]
     declared = model.main_input_name if isinstance(model.main_input_name, str) else model.main_input_name[0]
     # Many classes leave their base's "input_ids", whatever they take.
     name = declared if declared in accepted else next((x for x in accepted if x in _MAIN_INPUTS), declared)
     if takes_text_and_pictures(model):
         inputs = _text_and_picture(model, preprocessor)
     else:
-        inputs = [_main_input(name, model.config, preprocessor)]
+        needed = (each.name for each in parameters if each.required and each.name in _MAIN_INPUTS)
+        inputs = [_main_input(each, model.config, preprocessor) for each in dict.fromkeys([name, *needed])]
+        if (others := _other_layouts(inputs[0], model.config)) and not _runs(model, inputs):
+            inputs[0] = next((each for each in others if _runs(model, [each, *inputs[1:]])), inputs[0])
     main = inputs[0]
 
     def beside_main(name: str, **details: Any) -> InputSpec:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import torch
 from torch.fx import Node
 from torch.fx.node import map_aggregate
 from torch.utils import _pytree as pytree
@@ -11,6 +12,8 @@ from torch.utils import _pytree as pytree
 from packhouse_workers.ir.annotations import IS_CONSTANT
 from packhouse_workers.ir.nodes import arguments, value
 
+# MIL's norms give no statistics.
+_ONE_RESULT = (torch.ops.aten.native_layer_norm.default, torch.ops.aten.native_group_norm.default)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -38,7 +41,7 @@ def lowers(
 
 def accepts(node: Node) -> bool:
     lowering = LOWERINGS.get(node.target)
-    if lowering is None:
+    if lowering is None or (node.target in _ONE_RESULT and any(user.args[1] for user in node.users)):
         return False
     given = arguments(node)
     fixed = pytree.tree_leaves([given[place] for place in lowering.constants])
