@@ -103,6 +103,10 @@ def _running_model(name: str, way: dict[str, int]) -> Any:
         raise ValueError(f"it still has {size:,} weights")
     torch.manual_seed(0)
     model = transformers.AutoModel.from_config(settings).eval()
+    # A router that starts as zeros would leave every choice to the order of ties.
+    for weight in model.parameters():
+        if weight.dim() > 1 and not weight.any():
+            weight.data.normal_(0, 0.02)
     for given in _plain_inputs(settings):
         try:
             with torch.no_grad():

@@ -29,6 +29,10 @@ def attention(text, tokens, *, project=nn.Linear(4, 4), conv=nn.Conv1d(4, 4, 1))
     return (scores @ text).clone() - 1
 
 
+def rows(x, *, norm=nn.BatchNorm1d(6)):
+    return norm(x).relu()
+
+
 def stock_route(graphs, constants, xnnpack):
     programs = {name: to_program(graph) for name, graph in graphs.items()}
     return to_edge_transform_and_lower(
@@ -39,7 +43,7 @@ def stock_route(graphs, constants, xnnpack):
     )
 
 
-@pytest.mark.parametrize("case", [picture, attention])
+@pytest.mark.parametrize("case", [picture, attention, rows])
 def test_the_short_route_gives_the_stock_routes_operators_and_results(case, monkeypatch, tmp_path):
     capture, found = Capture({"case": case}), []
 

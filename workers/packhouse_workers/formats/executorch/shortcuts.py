@@ -43,7 +43,8 @@ _PASS_SUBJECTS = {
     "DecomposeConcatenate": (_LONG_JOIN,),
     "RemoveGetItemPass": ("max",),
     "InsertPadQDQPass": ("pad",),
-    "Conv1dUnsqueezePass": ("conv",),
+    # A batch norm may have become a convolution by then.
+    "Conv1dUnsqueezePass": ("conv", "batch_norm"),
     "PReLUReshapePass": ("prelu",),
     "ChannelsLastTaggedReshapePass": _SPATIAL,
     "RemoveRedundantCopyPass": _SPATIAL,
