@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 ONCE_MISSING = [
     "polygamma.polygamma_n_3", "gcd", "frexp", "matrix_exp", "cholesky_solve", "_segment_reduce.offsets",
     "nonzero_static", "histogram", "complex", "nn.functional.conv1d", "qr", "lu_solve", "lu", "ormqr",
-    "igamma", "histogramdd", "scatter_reduce.amin", "native_layer_norm", "flip", "nn.functional.embedding",
+    "igamma", "scatter_reduce.amin", "native_layer_norm", "flip", "nn.functional.embedding",
 ]  # fmt: skip
 
 

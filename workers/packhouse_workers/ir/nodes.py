@@ -113,7 +113,7 @@ def overloads(*operators: Any) -> list[Any]:
     return found
 
 
-_PRODUCTS = overloads(aten.linear, aten.convolution, aten.matmul, aten.mm, aten.bmm)
+PRODUCTS = overloads(aten.linear, aten.convolution, aten.matmul, aten.mm, aten.bmm)
 
 
 def work(nodes: list[Node]) -> int:
@@ -125,7 +125,7 @@ def work(nodes: list[Node]) -> int:
     total = 0
     for node in nodes:
         depth = 1
-        if node.target in _PRODUCTS:
+        if node.target in PRODUCTS:
             is_convolution = node.target is aten.convolution.default
             depth = size(value(node.args[1]).shape[1:] if is_convolution else value(node.args[0]).shape[-1:])
         total += depth * sum(size(tensor.shape) for tensor in tensors_in(node))

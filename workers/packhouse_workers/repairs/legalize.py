@@ -75,6 +75,12 @@ def legalize(graph: Graph, dialect: Dialect, ledger: Ledger) -> list[Cause]:
     while pending:
         node = pending.pop()
         NEEDS_TENSOR.put(node, node.target in dialect.lacks_on_sizes)
+        if (
+            node.target in scalars.READS
+            and type(value(node)) is torch.SymInt
+            and node.args[0] in graph.constants
+        ):
+            masks.pin_number(graph, node)
         if node._erased or node in knock_on or IS_UNSUPPORTED.of(node) or _is_bookkeeping(node):
             continue
         if node.target in _COPIES:

@@ -153,7 +153,19 @@ def pin_sizes(graph: Graph, node: Node, results: list[Tensor]) -> None:
         for size, known in zip(declared.shape, result.shape, strict=True):
             if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol and isinstance(known, int):
                 size.node.shape_env._set_replacement(size.node.expr, sympy.Integer(known), "constant mask")
+    _spread_known_sizes(graph)
 
+
+def pin_number(graph: Graph, read: Node) -> None:
+    """For an integer that Python reads from a constant."""
+    number, known = value(read).node, int(graph.constants[read.all_input_nodes[0]])
+    if number.expr.is_Symbol:
+        number.shape_env._set_replacement(number.expr, sympy.Integer(known), "constant")
+    read.meta["val"] = known
+    _spread_known_sizes(graph)
+
+
+def _spread_known_sizes(graph: Graph) -> None:
     def pinned(size: Any) -> Any:
         return int(size.node.expr) if isinstance(size, torch.SymInt) and size.node.expr.is_Integer else size
 

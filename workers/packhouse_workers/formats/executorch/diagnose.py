@@ -13,7 +13,7 @@ from packhouse_workers.formats.executorch.lowering import keep_portable
 from packhouse_workers.formats.executorch.program import lower
 from packhouse_workers.formats.executorch.run import load as load_saved
 from packhouse_workers.ir.graph import Graph
-from packhouse_workers.ir.nodes import origin, signature
+from packhouse_workers.ir.nodes import PRODUCTS, origin, signature
 from packhouse_workers.verify.runtime import Runtime
 
 # Each trial lowers the whole model.
@@ -44,8 +44,10 @@ def _mend_combinations(diagnosis: Diagnosis) -> None:
         trials += 1
         return diagnosis.passes(partial(_load_without, lambda node: signature(node) in signatures))
 
-    suspects = list(dict.fromkeys(map(signature, nodes)))
-    if not passes_without(suspects):
+    # Portable products take a hundred times as long, so they are suspected last.
+    groups = [node for node in nodes if node.target not in PRODUCTS], nodes
+    candidates = (list(dict.fromkeys(map(signature, group))) for group in groups)
+    if not (suspects := next(filter(passes_without, candidates), [])):
         return
     # The last of the shortest run of suspects that mends it is needed; the search goes on among the others.
     needed: list[str] = []

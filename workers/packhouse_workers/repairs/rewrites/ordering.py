@@ -88,30 +88,12 @@ def histc(x: Tensor, bins: int, low: Any, high: Any) -> Tensor:
     return counts.to(x.dtype)
 
 
-def _bins_of(x: Tensor, edges: Tensor) -> Tensor:
-    """A row for each value, with a one at its bin."""
-    x, is_last = x.reshape(-1, 1), torch.arange(len(edges) - 1) == len(edges) - 2
-    return ((x >= edges[:-1]) & ((x < edges[1:]) | (is_last & (x == edges[1:])))).to(x.dtype)
-
-
 @rewrites(aten.histogram.bins_tensor)
 def histogram(x: Tensor, edges: Tensor, weight: Tensor | None, density: bool) -> tuple[Tensor, Tensor]:
-    inside = _bins_of(x, edges)
+    x, is_last = x.reshape(-1, 1), torch.arange(len(edges) - 1) == len(edges) - 2
+    inside = ((x >= edges[:-1]) & ((x < edges[1:]) | (is_last & (x == edges[1:])))).to(x.dtype)
     counts = (inside if weight is None else inside * weight.reshape(-1, 1)).sum(0)
     return counts / counts.sum() / edges.diff() if density else counts, edges.clone()
-
-
-@rewrites(aten.histogramdd.TensorList_bins)
-def joint_histogram(x: Tensor, edges: list[Tensor], _: Any, weight: Tensor | None, density: bool) -> Any:
-    points = x.reshape(-1, len(edges))
-    shares = torch.ones(len(points), 1) if weight is None else weight.reshape(-1, 1)
-    volumes = torch.ones(1)
-    for axis, own in enumerate(edges):
-        shares = (shares[..., None] * _bins_of(points[:, axis], own)[:, None]).flatten(1)
-        volumes = (volumes[:, None] * own.diff()).flatten()
-    counts = shares.sum(0)
-    counts = counts / counts.sum() / volumes if density else counts
-    return counts.reshape([len(own) - 1 for own in edges]), [own.clone() for own in edges]
 
 
 @rewrites(aten.histogram.bin_ct)
