@@ -17,7 +17,7 @@ _MAIN_INPUTS = ("input_ids", "pixel_values", "pixel_values_videos", "input_value
 _IMAGE_SIDE = 224
 _AUDIO_RATE = 16_000
 _AUDIO_FRAMES = 200
-_MISFITS = (RuntimeError, ValueError, TypeError, IndexError, AttributeError)
+_MISFITS = (RuntimeError, ValueError, TypeError, LookupError, AttributeError)
 
 
 def run_for_tensors(model: Any, tensors: Tensors) -> Tensors:
@@ -134,7 +134,7 @@ def _text_and_picture(model: Any, preprocessor: dict[str, Any]) -> list[InputSpe
     text, picture = (_main_input(name, model.config, preprocessor) for name in ("input_ids", "pixel_values"))
     token = getattr(model.config, "image_token_id", None)
     if token is None or not hasattr(model, "get_image_features"):
-        return [text, picture]
+        return [text, picture] if _runs(model, [text, picture]) or not _runs(model, [text]) else [text]
     try:
         result = model.get_image_features(**_blank([picture]), return_dict=True)
         numbers = sum(each.numel() for each in result.pooler_output)
