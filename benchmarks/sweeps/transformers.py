@@ -15,7 +15,7 @@ from packhouse_workers.ir.places import summary
 SIMPLEST = "bert"
 MAY_REFUSE = ()
 _MOST_WEIGHTS = 20_000_000
-_WORDS = 512
+_WORDS, _MOST_LAYERS = 512, 4
 _DEPTHS = r"(\w+_)?(n|num)_(?!feat_extract)(\w+_)?layers?|(en|de)coder_layers|depth"
 _HEADS = r"(\w+_)?(heads?|heads_per_stage)"
 _HEAD_WIDTHS = r"(\w+_)?(head_dim|head_size|d_head|d_kv|dim_head)"
@@ -54,7 +54,7 @@ def _shrunk(settings: dict[str, Any], way: dict[str, int], tokens: dict[int, int
         if isinstance(value, list | tuple) and len(value) == depth and re.search("type|layers|pattern", key)
     }
     kinds = [str(each) for each in zip(*by_layer.values(), strict=True)]
-    layers = [kinds.index(kind) for kind in dict.fromkeys(kinds)]
+    layers = [kinds.index(kind) for kind in dict.fromkeys(kinds)][:_MOST_LAYERS]
     limits = {_DEPTHS: len(layers) or 1} | _FEW | way
 
     def small(key: str, value: Any) -> Any:

@@ -52,6 +52,7 @@ def make(name: str) -> tuple[torch.nn.Module, tuple[torch.Tensor, ...]]:
     torch.manual_seed(0)
     model = _create(name, member)
     shape = getattr(model, "pretrained_cfg", {}).get("input_size", (3, 224, 224))
+    shape = (3, 299, 299) if name == "torchvision.inception" else shape
     # Untrained norms let a deep model's values vanish or explode, as no trained one's do.
     torch.optim.swa_utils.update_bn([torch.randn(2, *shape)], model)
     return model.eval(), (torch.randn(1, *shape),)

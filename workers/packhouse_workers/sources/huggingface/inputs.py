@@ -12,6 +12,8 @@ from packhouse_workers.sources.arguments import parameters_of
 from packhouse_workers.sources.model import InputSpec
 
 _TOKENS = 128
+# A model without a vocabulary reads code points.
+_CHARACTERS = 256
 DECODER_TOKENS = 32
 _MAIN_INPUTS = ("input_ids", "pixel_values", "pixel_values_videos", "input_values", "input_features")
 _IMAGE_SIDE = 224
@@ -36,14 +38,15 @@ def _setting(settings: Any, *names: str) -> Any:
 
 
 def token_input(name: str, settings: Any, length: int, sequence: str = "") -> InputSpec:
-    text = settings.get_text_config()
+    has_two_sides = (
+        settings.is_encoder_decoder and hasattr(settings, "encoder_config") and name == "input_ids"
+    )
+    text = settings.encoder_config if has_two_sides else settings.get_text_config()
     # Some models spend the first two positions on padding.
     positions = getattr(text, "max_position_embeddings", None) or getattr(text, "max_target_positions", None)
     if positions and positions > 0 and positions - 2 < length:
         length = max(positions - 2, 1)
-    padding, words = getattr(text, "pad_token_id", None), _setting(text, "vocab_size")
-    if not words:
-        return InputSpec(name)
+    padding, words = getattr(text, "pad_token_id", None), _setting(text, "vocab_size") or _CHARACTERS
     return InputSpec(
         name,
         torch.int64,
