@@ -2,7 +2,8 @@
 
     python benchmarks/package_speed.py [MODEL_ID...] [--schemes none int8] [--keep FOLDER]
 
-The stock script's int8 is static. Calls alternate between the two, and each figure is a median of CPU time.
+The stock script's int8 is static for a convolutional model, and dynamic for a transformer. Calls alternate
+between the two, and each figure is a median of CPU time.
 """
 
 import argparse

@@ -56,8 +56,10 @@ def executorch(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...], scheme:
         from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
         from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
+        # The static quantizer fails on a transformer's masks.
+        is_dynamic = any(isinstance(each, torch.nn.LayerNorm) for each in model.modules())
         quantizer = xnnpack.XNNPACKQuantizer().set_global(
-            xnnpack.get_symmetric_quantization_config(is_per_channel=True)
+            xnnpack.get_symmetric_quantization_config(is_per_channel=True, is_dynamic=is_dynamic)
         )
         observed = prepare_pt2e(program.module(), quantizer)
         observed(*inputs)

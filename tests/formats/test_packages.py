@@ -165,3 +165,16 @@ def test_compression_shrinks_the_file_and_gives_the_same_bytes_twice(build, name
     assert compare(built.path("int8"), built.path("again")).same
     changes = {each.what for each in compare(built.path(name), built.path("int8")).changes}
     assert "weight_bytes_by_type.int8" in changes
+
+
+NORMED = """
+def build():
+    norm = nn.LayerNorm(128)
+    nn.init.uniform_(norm.weight, 0.5, 2)
+    return nn.Sequential(norm, nn.Linear(128, 512)), (torch.randn(1, 4, 128),)
+"""
+
+
+def test_litert_compresses_a_weight_that_its_converter_merges_with_a_norm(build):
+    built = build(NORMED, samples="generated", targets=[{"format": "litert", "compression": "int8"}]).passed()
+    assert built.package("litert").size_bytes < 128 * 512 * 1.2

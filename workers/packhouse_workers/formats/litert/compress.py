@@ -1,7 +1,7 @@
 """Puts compressed weights into a converted model, in the forms that LiteRT's kernels take.
 
 The converter is given each weight as its stored form expands. It reorders their axes, and may fold a factor
-for each output channel into them, so they are found again by their values.
+for each output or input channel into them, so they are found again by their values.
 """
 
 import copy
@@ -86,6 +86,7 @@ class _Writer:
         self.model, self.weights = model, weights
         self.found: set[str] = set()
         self._buffers: dict[tuple[int, int, str], int] = {}
+        self._scaled: dict[tuple[int, int], tuple[torch.Tensor, int]] = {}
 
     def compress(self, graph: Any, operator: Any) -> None:
         code = self.model.operatorCodes[operator.opcodeIndex].builtinCode
@@ -95,10 +96,11 @@ class _Writer:
             return
         values = torch.from_numpy(np.frombuffer(data, np.float32).reshape(exact.shape).copy())
         rows = values.movedim(axis, 0).flatten(1)
-        match = next(((each, f) for each in self.weights if (f := _factors(rows, each)) is not None), None)
-        if match is None:
+        ways = (False, True) if code == _OPERATORS.FULLY_CONNECTED else (False,)
+        matches = ((each, _factors(rows, each, by_inputs)) for by_inputs in ways for each in self.weights)
+        if not (match := next(((each, *found) for each, found in matches if found), None)):
             return
-        compressed, factors = match
+        compressed, factors, gains = match
         self.found.add(compressed.weight.name)
         stored, tensor = compressed.stored, copy.copy(exact)
         if isinstance(stored, Floats):
@@ -106,6 +108,8 @@ class _Writer:
             _set_weight(operator, self._dequantized(graph, operator, tensor))
             return
         assert isinstance(stored, Integers)
+        if gains is not None:
+            self._scale_input(graph, operator, gains)
         # Scales must be positive.
         integers = (_rows(stored.data, stored.axis) * factors.sign()).clamp(*stored.limits).to(torch.int8)
         integers = integers.reshape(values.movedim(axis, 0).shape).movedim(0, axis).flatten()
@@ -132,6 +136,22 @@ class _Writer:
         version = max(version, self.model.operatorCodes[operator.opcodeIndex].version)
         operator.opcodeIndex = self._opcode(code, version)
         _set_weight(operator, _add(graph.tensors, tensor))
+
+    def _scale_input(self, graph: Any, operator: Any, gains: torch.Tensor) -> None:
+        """Takes a norm's gain out of the weight again, as no scale of a row can hold it."""
+        key = (id(graph), operator.inputs[0])
+        if key not in self._scaled or not torch.allclose(self._scaled[key][0], gains, rtol=1e-5):
+            buffer = _add(self.model.buffers, schema.BufferT(gains.numpy().view(np.uint8)))
+            factor = _add(graph.tensors, schema.TensorT([len(gains)], _TYPES.FLOAT32, buffer, b"gains"))
+            result = schema.TensorT(graph.tensors[key[1]].shape, _TYPES.FLOAT32, 0, b"scaled")
+            self._scaled[key] = gains, _add(graph.tensors, result)
+            step = schema.OperatorT(self._opcode(_OPERATORS.MUL, 1), [key[1], factor], [self._scaled[key][1]])
+            step.builtinOptionsType, step.builtinOptions = (
+                schema.BuiltinOptions.MulOptions,
+                schema.MulOptionsT(),
+            )
+            graph.operators.insert(graph.operators.index(operator), step)
+        operator.inputs = [self._scaled[key][1], *operator.inputs[1:]]
 
     def _buffer(self, exact: Any, axis: int, data: torch.Tensor) -> int:
         """Layers and methods that shared a weight still do."""
@@ -166,19 +186,27 @@ def _set_weight(operator: Any, tensor: int) -> None:
     operator.inputs = [operator.inputs[0], tensor, *operator.inputs[2:]]
 
 
-def _factors(rows: torch.Tensor, candidate: Compressed) -> torch.Tensor | None:
-    """What each of the candidate's output channels was multiplied by to give `rows`, if anything."""
-    weight = candidate.weight
+def _factors(
+    rows: torch.Tensor, candidate: Compressed, by_inputs: bool
+) -> tuple[torch.Tensor, torch.Tensor | None] | None:
+    """What the candidate's output channels, and its inputs, were multiplied by to give `rows`."""
+    weight, gains = candidate.weight, None
     if (weight.tensor.shape[weight.axis], weight.tensor.numel()) != (len(rows), rows.numel()):
         return None
     # A few rows tell most candidates apart.
     for count in (4, len(rows)):
         given = _rows(weight.tensor.narrow(weight.axis, 0, min(count, len(rows))), weight.axis).float()
-        peaks = given.abs().argmax(1, keepdim=True)
-        factors = (rows[:count].gather(1, peaks) / given.gather(1, peaks)).nan_to_num(1, 1, 1)
+        if by_inputs:
+            ratios = rows[:count] / given
+            factors = (ratios / ratios[:1]).nanmedian(1, True).values.nan_to_num(1, 1, 1)
+            gains = (ratios / factors).nanmedian(0).values.nan_to_num(1, 1, 1)
+            given = given * gains
+        else:
+            peaks = given.abs().argmax(1, keepdim=True)
+            factors = (rows[:count].gather(1, peaks) / given.gather(1, peaks)).nan_to_num(1, 1, 1)
         if not torch.allclose(given * factors, rows[:count], rtol=1e-4, atol=1e-30):
             return None
-    return factors
+    return factors, gains
 
 
 def _drop_unused(model: Any) -> None:
