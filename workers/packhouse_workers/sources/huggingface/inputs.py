@@ -38,10 +38,8 @@ def _setting(settings: Any, *names: str) -> Any:
 
 
 def token_input(name: str, settings: Any, length: int, sequence: str = "") -> InputSpec:
-    has_two_sides = (
-        settings.is_encoder_decoder and hasattr(settings, "encoder_config") and name == "input_ids"
-    )
-    text = settings.encoder_config if has_two_sides else settings.get_text_config()
+    encoder: Any = name == "input_ids" and getattr(settings, "encoder_config", None)
+    text = encoder if hasattr(encoder, "vocab_size") else settings.get_text_config()
     # Some models spend the first two positions on padding.
     positions = getattr(text, "max_position_embeddings", None) or getattr(text, "max_target_positions", None)
     if positions and positions > 0 and positions - 2 < length:
