@@ -56,11 +56,12 @@ def executorch(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...], scheme:
         from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
         from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-        # The static quantizer fails on a transformer's masks.
         is_dynamic = any(isinstance(each, torch.nn.LayerNorm) for each in model.modules())
         quantizer = xnnpack.XNNPACKQuantizer().set_global(
             xnnpack.get_symmetric_quantization_config(is_per_channel=True, is_dynamic=is_dynamic)
         )
+        if is_dynamic:  # Or it turns the indices of a mask into floats, and fails.
+            quantizer.transform_for_annotation = lambda unchanged: unchanged
         observed = prepare_pt2e(program.module(), quantizer)
         observed(*inputs)
         program = torch.export.export(convert_pt2e(observed), inputs)
