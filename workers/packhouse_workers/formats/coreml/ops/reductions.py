@@ -15,7 +15,8 @@ from packhouse_workers.formats.coreml.site import Site
 from packhouse_workers.ir.nodes import largest_size, value
 
 aten = torch.ops.aten
-_MOST_TERMS = 2**15
+# For a sum of exponentials, and the logarithm of a largest term that keeps its precision.
+_LARGEST_SUM, _LEAST_PEAK = 2**15, -4
 
 
 def _reduce(name: str, at: Site, x: Node, axes: Sequence[int] | int | None, keep: bool, *_: Any) -> Var:
@@ -46,12 +47,14 @@ def log_sum_exp(at: Site, x: Node, axes: Sequence[int], keep: bool) -> Var:
         sorted(axis % len(shape) for axis in axes or range(len(shape))),
         torch.finfo(torch.half).max,
     )
-    peak = mb.reduce_max(x=at(x), axes=axes, keep_dims=True)
-    below = mb.sub(x=at(x), y=mb.clip(x=peak, alpha=at(-largest), beta=at(largest)))
     terms = math.prod(largest_size(shape[axis]) for axis in axes)
-    room = at(max(0, math.ceil(math.log(terms / _MOST_TERMS))))
-    bounded = mb.sub(x=mb.minimum(x=below, y=at(0)), y=room)
-    result = mb.add(x=mb.add(x=mb.reduce_log_sum_exp(x=bounded, axes=axes, keep_dims=True), y=room), y=peak)
+    highest = math.floor(math.log(_LARGEST_SUM / terms))
+    # Values that are safe already aren't moved, as each step rounds.
+    peak = mb.reduce_max(x=at(x), axes=axes, keep_dims=True)
+    shift = mb.sub(x=peak, y=mb.clip(x=peak, alpha=at(min(_LEAST_PEAK, highest - 1)), beta=at(highest)))
+    moved = mb.sub(x=at(x), y=mb.clip(x=shift, alpha=at(-largest), beta=at(largest)))
+    summed = mb.reduce_log_sum_exp(x=mb.minimum(x=moved, y=at(highest)), axes=axes, keep_dims=True)
+    result = mb.add(x=summed, y=shift)
     return result if keep else mb.squeeze(x=result, axes=axes)
 
 
