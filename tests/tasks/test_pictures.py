@@ -161,6 +161,20 @@ def test_a_python_detector_gets_suppression_in_both_formats(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("fault", ["moved", "unsuppressed"])
+def test_wrong_boxes_fail(tmp_path, monkeypatch, fault):
+    def best(candidates, threshold, iou, most, right=boxes.best):
+        found = right(candidates, threshold, 1.0 if fault == "unsuppressed" else iou, most)
+        return found | {"boxes": found["boxes"] + 0.15 * (fault == "moved")}
+
+    monkeypatch.setattr(boxes, "best", best)
+    (tmp_path / "model.py").write_text(HEADER + textwrap.dedent(GRID_DETECTOR))
+    keys = {"task": "object-detection", "labels": ["cat", "dog"], "samples": None}
+    capture = Captured(tmp_path, {"python": "model.py:build"}, inputs={"x": {"image": IMAGENET}}, **keys)
+    assert "min_box_agreement" in missed(capture.build("executorch"))
+
+
+@pytest.mark.slow
 def test_pixels_are_scaled_before_an_int8_convolution_in_xnnpack(tmp_path):
     code = "def build(): return nn.Conv2d(3, 16, 7), torch.zeros(1, 3, 12, 16)"
     (tmp_path / "model.py").write_text(HEADER + code)

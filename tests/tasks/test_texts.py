@@ -104,6 +104,14 @@ def test_a_text_classifier_gives_the_pipelines_labels_and_may_rename_but_not_mov
         captured(folder, task="text-classification", samples=str(folder / "model.safetensors"))
 
 
+def test_entities_with_shifted_labels_fail(tmp_path):
+    folder = checkpoints.bert(tmp_path / "model", "BertForTokenClassification", TAGS)
+    capture = captured(folder, task="token-classification")
+    file = capture.folder.assets / "task.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"labels": [*TAGS[1:], TAGS[0]]}))
+    assert "min_span_agreement" in missed(capture.build("coreml", precision="fp32"))
+
+
 @pytest.mark.parametrize("aggregation", ["simple", "first"])
 def test_entities_are_the_pipelines(tmp_path, aggregation):
     folder = checkpoints.bert(tmp_path / "model", "BertForTokenClassification", TAGS)
