@@ -10,8 +10,8 @@ from coreai._compiler.dialects import coreai
 from coreai_torch._aten_to_core import _aten_to_core_resolver
 from torch import Tensor
 from torch.fx import Node
-from torch.utils import _pytree as pytree
 
+from packhouse_workers.formats.integers import promote_to_floats, wrap_narrow_integers
 from packhouse_workers.formats.sizes import multiply_out_counts, on_sizes
 from packhouse_workers.formats.tracing import insert_alike
 from packhouse_workers.ir.graph import Graph
@@ -19,8 +19,6 @@ from packhouse_workers.ir.nodes import arguments, overloads, same_size, value
 
 aten = torch.ops.aten
 _RESHAPING = overloads(aten.reshape, aten.expand, aten.permute, aten.repeat, aten.squeeze)
-_NARROW = (torch.uint8, torch.int8, torch.int16)
-_MAY_OVERFLOW = overloads(aten.add, aten.sub, aten.mul, aten.neg, aten.abs, aten.pow, aten._to_copy)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -93,37 +91,15 @@ def _without_axes(x: Tensor) -> Tensor:
     return x.squeeze(list(range(x.dim()))) if x.dim() else x.clone()
 
 
-def _promote(graph: Graph, node: Node) -> None:
-    """The converter leaves integers as they are, where PyTorch computes in floats."""
-    result = value(node)
-    if isinstance(result, Tensor) and result.is_floating_point():
-        for operand in node.all_input_nodes:
-            if isinstance(value(operand), Tensor) and not value(operand).is_floating_point():
-                node.replace_input_with(operand, graph.insert(node, Tensor.to, operand, result.dtype))
-
-
-def _wrapping(operator: Any, dtype: torch.dtype, args: Any, kwargs: Any) -> Tensor:
-    """A cast to a narrow integer stops at its limits there, where PyTorch wraps around."""
-    wide = pytree.tree_map_only(Tensor, Tensor.int, args)
-    result = wide[0] if operator is aten._to_copy.default else operator(*wide, **kwargs)
-    limits = torch.iinfo(dtype)
-    mask = torch.scalar_tensor(limits.max - limits.min, dtype=torch.int32)
-    return Tensor.to(((result - limits.min) & mask) + limits.min, dtype)
-
-
 def respell(graph: Graph) -> None:
     multiply_out_counts(graph)
+    promote_to_floats(graph)
     for node in graph.operations():
-        if torch.Tag.pointwise in getattr(node.target, "tags", ()) and node.target is not aten.where.self:
-            _promote(graph, node)
         if node.target in SPELLINGS:
             graph.substitute(node, insert_alike(graph, node, SPELLINGS[node.target], *arguments(node)))
         elif node.target is aten.full.default and isinstance(node.args[1], Node):
             graph.substitute(node, graph.insert(node, _full, *node.args[:2], value(node).dtype))
-    for node in graph.operations():
-        if node.target in _MAY_OVERFLOW and (dtype := value(node).dtype) in _NARROW:
-            given = (node.target, dtype, node.args, node.kwargs)
-            graph.substitute(node, graph.insert(node, _wrapping, *given))
+    wrap_narrow_integers(graph)
     for node in graph.operations():
         if node.target in _RESHAPING and not value(node).dim():
             graph.substitute(node, graph.insert(node, _without_axes, node.args[0]))

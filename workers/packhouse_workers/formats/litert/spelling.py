@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
+from packhouse_workers.formats.integers import promote_to_floats
 from packhouse_workers.formats.tracing import insert_alike
 from packhouse_workers.ir.graph import Graph
-from packhouse_workers.ir.nodes import arguments, overloads, spread, value
+from packhouse_workers.ir.nodes import arguments, spread, value
 
 aten = torch.ops.aten
 _OTHER_FLOATS = (torch.float64, torch.float16, torch.bfloat16)
@@ -47,13 +48,22 @@ def _place_of(operator: Any, x: Tensor, axis: int | None, keeps: bool) -> Any:
     return (x != x).sum(axis, keeps) * 0
 
 
-def _in_32_bits(operator: Any, *operands: Any) -> Any:
-    """The converter narrows int64 only after it has looked for these operators' kernels."""
-    dtype = operator(*operands).dtype
-    if dtype != torch.int64:
-        return operator(*operands)
-    narrow = [each.int() if isinstance(each, Tensor) else each for each in operands]
-    return operator(*narrow).long()
+def _power(base: Any, exponent: Any) -> Any:
+    """Of integers, the converter would take it in float64, which the runtime lacks."""
+    dtype = torch.result_type(base, exponent)
+    if dtype.is_floating_point:
+        return base**exponent
+    if isinstance(exponent, int):
+        return reduce(torch.mul, [base] * exponent, torch.ones_like(base))
+    return (base ** exponent.float()).round().to(dtype)
+
+
+def _product(operator: Any, x: Tensor, y: Tensor) -> Any:
+    return operator(x, y) if x.is_floating_point() else (x[..., None] * y.unsqueeze(-3)).sum(-2).to(x.dtype)
+
+
+def _compared(operator: Any, x: Tensor, number: Any) -> Any:
+    return operator(x.float() if isinstance(number, float) else x, number)
 
 
 def _xor(x: Tensor, y: Tensor) -> Tensor:
@@ -106,7 +116,14 @@ _SPELLINGS: dict[Any, Callable[..., Any]] = {
     aten.argmax.default: partial(_place_of, torch.argmax),
     aten.argmin.default: partial(_place_of, torch.argmin),
     aten.index_select.default: lambda x, axis, places: x.index_select(axis, places.flatten()),
-    **{each: partial(_in_32_bits, each) for each in (aten.abs.default, *overloads(aten.pow))},
+    **dict.fromkeys((aten.pow.Scalar, aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor), _power),
+    **{each: partial(_product, each) for each in (aten.mm.default, aten.bmm.default)},
+    **{
+        each.Scalar: partial(_compared, each)
+        for each in (aten.gt, aten.ge, aten.lt, aten.le, aten.eq, aten.ne)
+    },
+    # The converter narrows int64 only after it has looked for this kernel.
+    aten.abs.default: lambda x: x.int().abs().long() if x.dtype == torch.int64 else x.abs(),
     aten.bitwise_not.default: lambda x: x.logical_not() if x.dtype == torch.bool else x * -1 - 1,
     aten.logical_xor.default: lambda x, y: _xor(x.bool(), y.bool()),
     aten.bitwise_xor.Tensor: _xor,
@@ -119,6 +136,7 @@ _SPELLINGS: dict[Any, Callable[..., Any]] = {
 
 
 def respell(graph: Graph) -> None:
+    promote_to_floats(graph)
     _keep_to_fp32(graph)
     for node in graph.operations():
         if node.target in _SPELLINGS:

@@ -19,6 +19,7 @@ from packhouse_workers.formats.conditions import (
 from packhouse_workers.ir.nodes import overloads
 from packhouse_workers.repairs.boundary import Boundary
 from packhouse_workers.repairs.legalize import Dialect
+from packhouse_workers.repairs.rewrites.arithmetic import RARE_IN_FLOAT64
 from packhouse_workers.repairs.scalars import SQUARE_ROOT
 
 aten = torch.ops.aten
@@ -39,7 +40,7 @@ _CONDITIONS: dict[Any, Any] = {
     # With a projection, its two states have different widths.
     aten.lstm.input: lambda *given: not given[6] and len({each.shape[-1] for each in given[1]}) == 1,
     aten.where.self: lambda _, first, second: torch.result_type(first, second) != torch.bool,
-    aten.convolution.default: lambda x, *_: x.dtype != torch.float64,
+    **dict.fromkeys(RARE_IN_FLOAT64, lambda x, *_: x.dtype != torch.float64),
     aten._embedding_bag.default: lambda *_: False,
     **dict.fromkeys(ROUNDING, on_floats),
     aten.avg_pool2d.default: lambda x, size, stride, padding, ceil, count_pad, divisor: not (ceil or divisor),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -56,13 +57,18 @@ def where(chosen: Tensor, first: Tensor, second: Tensor) -> Tensor:
     return chosen.logical_and(first).logical_or(chosen.logical_not().logical_and(second))
 
 
-@rewrites(aten.convolution.default)
-def narrower_convolution(x: Tensor, kernel: Tensor, bias: Tensor | None, *options: Any) -> Any:
-    if x.dtype != torch.float64:
+def _in_float32(operator: Any, *given: Any) -> Any:
+    if given[0].dtype != torch.float64:
         raise Unsuited
-    return aten.convolution(
-        x.float(), kernel.float(), bias if bias is None else bias.float(), *options
-    ).double()
+    return operator(*(each.float() if isinstance(each, Tensor) else each for each in given)).double()
+
+
+RARE_IN_FLOAT64 = [
+    getattr(aten, name).default
+    for name in ("convolution", "erf", "tan", "asin", "acos", "atan", "sinh", "cosh", "atanh")
+]
+for _operator in RARE_IN_FLOAT64:
+    rewrites(_operator)(partial(_in_float32, _operator))
 
 
 @rewrites(aten.hypot.default)
