@@ -1,5 +1,6 @@
 """Keeps a norm within fp16, where the square of anything above 256 is infinite."""
 
+import math
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -18,6 +19,8 @@ from packhouse_workers.verify import runtime
 
 aten = torch.ops.aten
 _FP16_END, _MARGIN = torch.finfo(torch.float16).max, 2
+# Divided by this, any row whose length fp16 holds can be squared and summed.
+_SAFELY_SQUARED = 256
 
 
 def steady_norms(graph: Graph, ledger: Ledger) -> None:
@@ -38,7 +41,7 @@ def steady_norms(graph: Graph, ledger: Ledger) -> None:
 
 
 def layer_norms(graph: Graph) -> list[Node]:
-    return graph.fx.find_nodes(op="call_function", target=aten.native_layer_norm.default)
+    return list(graph.fx.find_nodes(op="call_function", target=aten.native_layer_norm.default))
 
 
 def nearly_overflowing(graph: Graph, method: Method, inputs: Tensors) -> list[Node]:
@@ -57,17 +60,22 @@ def nearly_overflowing(graph: Graph, method: Method, inputs: Tensors) -> list[No
 
 
 def steady_layer_norms(graph: Graph, norms: list[Node], ledger: Ledger) -> None:
-    """Shrinks only the rows whose sum of squares might overflow. Beside those the epsilon is nothing."""
+    """Shrinks only the rows whose sum of squares nears the end. Beside those the epsilon is nothing."""
     for norm in norms:
         x, shape, *_ = arguments(norm)
         if len(shape) != 1 or not isinstance(shape[0], int) or not ledger.allows("steady-norms"):
             continue
-        # Less its mean, a value is at most twice the largest.
-        call, most = partial(add_call, graph, norm), (_FP16_END / shape[0]) ** 0.5 / 2
+        call = partial(add_call, graph, norm)
+        small = call(aten.mul.Tensor, x, 1 / _SAFELY_SQUARED)
+        squares = call(aten.sum.dim_IntList, call(aten.mul.Tensor, small, small), [-1], True)
         excess = call(
-            aten.mul.Tensor, call(aten.amax.default, call(aten.abs.default, x), [-1], True), 1 / most
+            aten.mul.Tensor, call(aten.sqrt.default, squares), _SAFELY_SQUARED / (_FP16_END / _MARGIN) ** 0.5
         )
-        norm.update_arg(0, call(aten.div.Tensor, x, call(aten.clamp.default, excess, 1.0)))
+        # Dividing by a power of two rounds nothing.
+        halvings = call(aten.log.default, call(aten.clamp.default, excess, 1.0))
+        halvings = call(aten.ceil.default, call(aten.mul.Tensor, halvings, 1 / math.log(2)))
+        power = call(aten.round.default, call(aten.exp.default, call(aten.mul.Tensor, halvings, math.log(2))))
+        norm.update_arg(0, call(aten.div.Tensor, x, power))
         ledger.note("steady-norms", origin(norm))
 
 

@@ -53,9 +53,9 @@ class _Named:
 class _InTurn:
     """`auto` for a model that writes text, whose int4 already gives each layer the width that it needs."""
 
-    def __init__(self, backend: AnyBackend) -> None:
+    def __init__(self, backend: GraphBackend) -> None:
         known, gates = set(map(str, backend.storage.choices())), backend.job.gates
-        self._schemes = [name for name in ("int4", "int8", "none") if name in known]
+        self._schemes: list[str] = [name for name in ("int4", "int8", "none") if name in known]
         self._limit = gates.max_size
         self._at = len(self._schemes) - 1 if self._limit and not gates.limits_accuracy else 0
 
@@ -78,7 +78,9 @@ def choose_recipe(backend: AnyBackend) -> tuple[Choice, frozenset[Remedy]]:
     job = backend.job
     if job.target.compression == AUTO:
         writes = isinstance(load_task(job.capture.folder.assets), WritingTask)
-        return _InTurn(backend) if writes else _search(backend), job.remedies
+        if writes and isinstance(backend, GraphBackend):
+            return _InTurn(backend), job.remedies
+        return _search(backend), job.remedies
     if isinstance(backend, DirectBackend) or not _is_to_be_mended(backend):
         return _Named(), job.remedies
     graphs, storage = _graphs(backend), backend.storage

@@ -66,12 +66,12 @@ def _compared(operator: Any, x: Tensor, number: Any) -> Any:
     return operator(x.float() if isinstance(number, float) else x, number)
 
 
-def _xor(x: Tensor, y: Tensor) -> Tensor:
+def _xor(x: Tensor, y: Tensor) -> Any:
     """The runtime has none for bools."""
     return (x | y) & (x & y).logical_not() if torch.result_type(x, y) == torch.bool else x ^ y
 
 
-def _divide(x: Tensor, divisor: Any, rounding: str | None) -> Tensor:
+def _divide(x: Tensor, divisor: Any, rounding: str | None) -> Any:
     """The converter's own, on floats, rounds in a way that the runtime lacks."""
     if not (rounding and torch.result_type(x, divisor).is_floating_point):
         return x.div(divisor, rounding_mode=rounding)

@@ -50,8 +50,8 @@ class OnnxStorage(Storage):
         return [each for each in weight.layers if is_static or each.target is aten.linear.default]
 
     def encode(self, weight: Weight, scheme: Scheme) -> Stored:
-        is_matrix = isinstance(weight, GraphWeight) and weight.tensor.dim() == 2
-        if not (is_matrix and _is_by_rows(scheme) and self.integer_layers(weight, scheme)):
+        assert isinstance(weight, GraphWeight)
+        if not (weight.tensor.dim() == 2 and _is_by_rows(scheme) and self.integer_layers(weight, scheme)):
             return super().encode(weight, scheme)
         # An x86 CPU without VNNI adds each two neighbouring products in 16 bits, where they must fit.
         data, scales = torch.empty(weight.tensor.shape, dtype=torch.int8), []
