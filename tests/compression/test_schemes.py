@@ -8,6 +8,7 @@ from coremltools.converters.mil.frontend.milproto.load import load
 
 from packhouse_shared.config.schemes import parse_scheme
 from packhouse_shared.errors import InputError
+from packhouse_shared.hashing import size_of
 from packhouse_shared.readers.mil import read_model, rules
 from packhouse_workers.compression.encode import encode
 from packhouse_workers.formats.coreml import package
@@ -170,6 +171,7 @@ def test_a_scaled_palette_is_safe_in_a_layer_whose_result_cant_be_scaled(tmp_pat
     assert operators(built).count("constexpr_lut_to_dense") == 2
     assert rules.check(read_model(built.path)) == []
     assert built.verification.psnr_db > 30
+    assert built.size < size_of(tmp_path / "Old.mlpackage") / 2
 
 
 @needs_samples

@@ -34,6 +34,7 @@ from packhouse_workers.verify.measure import Measurement, measure
 from packhouse_workers.verify.runtime import find_method
 
 _SYSTEMS = {6: "ios15", 7: "ios16", 8: "ios17", 9: "ios18", 10: "ios26"}
+_RECURRENT = ("lstm", "gru", "rnn")
 # For each operator, the operands that may be weights, with the axis of their output channels.
 _WEIGHT_OPERANDS = {
     "linear": {"weight": 0},
@@ -43,7 +44,7 @@ _WEIGHT_OPERANDS = {
     "matmul": {"y": -1},
     **{
         name: dict.fromkeys(("weight_ih", "weight_hh", "weight_ih_back", "weight_hh_back"), 0)
-        for name in ("lstm", "gru", "rnn")
+        for name in _RECURRENT
     },
 }
 
@@ -58,6 +59,10 @@ class _Storage(CoreMLStorage):
         return weight.tensor.dtype
 
     def fitted(self, weight: Weight, scheme: Scheme) -> Scheme:
+        assert isinstance(weight, _Constant)
+        if any(layer.op_type in _RECURRENT for layer in weight.variable.child_ops):
+            # Its result can't be scaled, and a table for each channel can outweigh the floats.
+            scheme = dataclasses.replace(scheme, scaled=False)
         return Scheme() if scheme.kind == "fp16" and weight.tensor.dtype == torch.float16 else scheme
 
 
