@@ -27,8 +27,8 @@ def test_all_that_is_imported_is_declared():
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module.partition(".")[0])
     foreign = {name for name in imported - sys.stdlib_module_names if not name.startswith("packhouse")}
-    # It has an environment and a lock of its own.
-    foreign.remove("litert_torch")
+    # These are in the environment of LiteRT's converter, which has a lock of its own.
+    foreign -= {"litert_torch", "jax"}
     assert {
         name for name in foreign if declared.isdisjoint(map(canonicalize_name, owners.get(name, [name])))
     } == set()

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 # A model, a target, and the other repairs that could stand in.
 MODELS = {
-    "fold-constants": (lambda x: x * torch.ones(6).nextafter(torch.zeros(6)), CORE_ML, []),
+    "fold-constants": (lambda x: x * torch.special.zeta(torch.ones(6) + 1, torch.ones(6)), CORE_ML, []),
     "decompose": (lambda x: F.mish(x), CORE_ML, []),
     "rewrite-arithmetic": (lambda x: x.logcumsumexp(1), PORTABLE, []),
     "rewrite-indexing": (lambda x, ids, y: x.scatter_reduce(1, ids, y, "amax"), XNNPACK, []),
