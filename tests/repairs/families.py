@@ -54,6 +54,27 @@ def routed():
     return Function(route, nn.Linear(8, 3), *(nn.Linear(8, 8) for _ in range(3))), (torch.randn(6, 8),)
 
 
+def sorted_by_expert():
+    def route(gate, first, second, third, x):
+        chosen = gate(x).argmax(-1)
+        order, counts = chosen.argsort(stable=True), F.one_hot(chosen, 3).sum(0)
+        print(f"the busiest expert has {counts.max():d} tokens")
+        pieces = zip((first, second, third), x[order].split(counts.tolist()), strict=True)
+        results = torch.cat([expert(piece).softmax(0) for expert, piece in pieces])
+        return x.index_add(0, order, results), results.view(2, 3, 8)
+
+    return Function(route, nn.Linear(8, 3), *(nn.Linear(8, 8) for _ in range(3))), (torch.randn(6, 8),)
+
+
+def by_kind():
+    def treat(first, second, x):
+        is_first = x[..., 0] > 0
+        x = x.masked_scatter(is_first[..., None], first(x[is_first]))
+        return x.masked_scatter(~is_first[..., None], second(x[~is_first]))
+
+    return Function(treat, nn.Linear(4, 4), nn.LayerNorm(4)), (torch.randn(2, 5, 4),)
+
+
 def experts():
     import transformers
 

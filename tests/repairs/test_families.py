@@ -35,7 +35,7 @@ def run(built, format, **inputs):
     [
         ("custom_operators", {}), ("routed", {}), ("experts", {"hidden_states": {"shape": [1, "2..9", 16]}}),
         ("grouped", {}), ("loops", {"input_0": {"shape": ["2..6", 4]}}), ("detector", {}),
-        ("packed", {"input_1": {"range": [1, 4]}}),
+        ("packed", {"input_1": {"range": [1, 4]}}), ("sorted_by_expert", {}), ("by_kind", {}),
         ("resized", {"input_0": {"shape": [1, 2, "9..24", "9..30"]}}),
     ],
 )  # fmt: skip

@@ -33,6 +33,11 @@ def test_a_seeded_part_passes(name, count):
     assert {case: each for case, each in outcomes.items() if set(each.values()) != {PASSED}} == {}
 
 
+@pytest.mark.parametrize("case", ["mimi_encoder", "canine", "parakeet_tdt", "vit_mae"])
+def test_inputs_that_no_config_states_are_inferred(case):
+    assert run_case(sweep_named("transformers"), case, ["executorch"]) == {"executorch": PASSED}
+
+
 def sweep_operators(folder, *arguments):
     """In a process of its own, as importing PyTorch's database of operators locks its global settings."""
     command = [sys.executable, "-m", "benchmarks.sweeps", "operators", *arguments]

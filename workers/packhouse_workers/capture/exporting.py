@@ -37,6 +37,22 @@ def whole_solves() -> Iterator[None]:
         yield
 
 
+class UnknownValues(TorchFunctionMode):
+    """Stands in where Python would need a value that export doesn't have, and no result depends on it."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__format__:  # For a message, in a log or a check.
+            return "<tensor>"
+        if func in (Tensor.split, torch.split, Tensor.split_with_sizes) and len(args) > 1:
+            x, sizes, *rest = args
+            if isinstance(sizes, list | tuple) and has_free_unbacked_symbols(sizes):
+                # With the last size as what is left, the joined pieces have a known length again.
+                left = x.shape[rest[0] if rest else (kwargs or {}).get("dim", 0)] - sum(sizes[:-1])
+                torch._check(left >= 0)
+                args = (x, [*sizes[:-1], left], *rest)
+        return func(*args, **(kwargs or {}))
+
+
 class TensorPositions(TorchFunctionMode):
     """In `x[:, at] = y` and `x[:, at : at + 4] = y`, Python would read the position out of its tensor."""
 

@@ -17,7 +17,12 @@ from packhouse_workers.capture.buffers import restoring_buffers
 from packhouse_workers.capture.checked_trace import DataEscapesError, check_nothing_escapes, trace
 from packhouse_workers.capture.custom_operators import CustomOperatorError, InlinedOperators, foreign_nodes
 from packhouse_workers.capture.experts import dense_experts
-from packhouse_workers.capture.exporting import TensorPositions, flexible_recurrence, whole_solves
+from packhouse_workers.capture.exporting import (
+    TensorPositions,
+    UnknownValues,
+    flexible_recurrence,
+    whole_solves,
+)
 from packhouse_workers.capture.flat import FlatMethod
 from packhouse_workers.capture.functional import functional
 from packhouse_workers.capture.packed import PackedSequences
@@ -121,7 +126,10 @@ def export(
         shapes[tensor] = {axis: Dim.DYNAMIC(min=span.min, max=span.max) for axis, span in axes.items()}
     flexible: Any = shapes if any(spans) else None
     with flexible_recurrence() if any(spans) else nullcontext():
-        with _in_plain_operators(), PackedSequences(), TensorPositions(), whole_solves(), innermost_lines():
+        with (
+            _in_plain_operators(), PackedSequences(), TensorPositions(), UnknownValues(), whole_solves(),
+            innermost_lines(),
+        ):  # fmt: skip
             program = torch.export.export(module, tensors, dynamic_shapes=flexible)
         return functional(program)
 

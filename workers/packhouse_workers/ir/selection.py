@@ -9,7 +9,10 @@ from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from packhouse_workers.ir.nodes import tensors_in, value
 
 aten = torch.ops.aten
-_SPELLINGS = (aten.where.default, aten.nonzero_numpy.default, aten.argwhere.default)
+# These lack PyTorch's tag for it.
+_UNTAGGED = (
+    aten.where.default, aten.nonzero_numpy.default, aten.argwhere.default, aten.split_with_sizes.default,
+)  # fmt: skip
 
 
 def is_mask(index: Any) -> bool:
@@ -27,9 +30,7 @@ def selects(node: Node, changing: set[Node]) -> bool:
         return any(is_mask(each) and each in changing for each in node.args[1])  # type: ignore[union-attr]
     if node.target is aten.masked_select.default:
         return node.args[1] in changing
-    is_choice = node.target in _SPELLINGS or torch.Tag.dynamic_output_shape in getattr(
-        node.target, "tags", ()
-    )
+    is_choice = node.target in _UNTAGGED or torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ())
     return is_choice and node in changing and varies(node)
 
 

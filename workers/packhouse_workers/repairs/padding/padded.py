@@ -11,6 +11,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree as pytree
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import TensorReferenceAnalysis
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.nodes import SYMBOLIC, largest_size, value
@@ -35,7 +36,7 @@ class Padded:
         self.made: dict[Node, Any] = {}
         # New nodes go before this one.
         self.place = graph.output
-        self._bounds: dict[sympy.Symbol, int] = {}
+        self._spans: dict[sympy.Symbol, Any] = {}
         self._filled: dict[tuple[Node, Any], Node] = {}
 
     def has(self, node: Node) -> bool:
@@ -50,10 +51,10 @@ class Padded:
             if new != {size.node.expr}:
                 raise Unsuited
             self.counts[size.node.expr] = count
-            self._bounds[size.node.expr] = max(min(largest_size(most), largest_size(size)), 1)
+            self._spans[size.node.expr] = ValueRanges(0, max(min(largest_size(most), largest_size(size)), 1))
 
     def bound(self, size: Any) -> Any:
-        return int(self._expression(size).subs(self._bounds)) if symbols_of(size) else size
+        return int(bound_sympy(self._expression(size), self._spans).upper) if symbols_of(size) else size
 
     def count(self, size: Any) -> Any:
         if not symbols_of(size):

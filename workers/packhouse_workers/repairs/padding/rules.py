@@ -1,5 +1,6 @@
 """How each kind of operator runs on padded tensors, so that the padding never reaches a real row."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from packhouse_workers.repairs.padding import indexing
 from packhouse_workers.repairs.padding.padded import Padded, symbols_of, varying_axes
 from packhouse_workers.repairs.rewrites import Unsuited
 from packhouse_workers.repairs.rewrites.indexing import first_places
+from packhouse_workers.repairs.scalars import READS
 
 aten = torch.ops.aten
 # These treat every element alone, or only move whole axes.
@@ -48,7 +50,7 @@ def padded_result(padded: Padded, node: Node) -> Any:
         with padded.graph.fx.inserting_before(node):
             return padded.graph.fx.node_copy(node, padded.twin)
     if isinstance(value(node), SYMBOLIC):
-        if target in (aten.item.default, aten._local_scalar_dense.default):
+        if target in READS:
             raise Unsuited
         return node
     if target is operator.getitem:
@@ -171,9 +173,40 @@ def _cat(padded: Padded, node: Node) -> Any:
 
     def join(parts: list[Tensor], counts: list[Any]) -> Tensor:
         real = torch.cat([torch.arange(x.shape[axis]) < n for x, n in zip(parts, counts, strict=True)])
-        return torch.cat(parts, axis).index_select(axis, first_places(real, len(real))[0])
+        return torch.cat(parts, axis).index_select(axis, first_places(real, length)[0])
 
+    length = padded.bound(value(node).shape[axis])
     return padded.insert(join, padded.twin(parts), [padded.count(size) for size in sizes])
+
+
+def _split(padded: Padded, node: Node) -> Any:
+    """By counts that were read from a tensor, as where sorted tokens go to their experts."""
+    x, sizes, axis = arguments(node)
+    if not symbols_of(sizes):
+        return _along_axes(padded, node)
+    if symbols_of(x):
+        raise Unsuited
+    for size in sizes:
+        if isinstance(size, Node) and size.target in READS:
+            padded.define(value(size), value(x).shape[axis], padded.insert(torch.squeeze, size.args[0]))
+    bounds = [padded.bound(size) for size in sizes]
+
+    def pieces(x: Tensor, counts: list[Any]) -> list[Tensor]:
+        starts = itertools.accumulate(counts[:-1], initial=0)
+        return [
+            x.index_select(axis, (torch.arange(bound) + start).clamp(max=x.shape[axis] - 1))
+            for start, bound in zip(starts, bounds, strict=True)
+        ]
+
+    return padded.insert(pieces, x, [padded.count(size) for size in sizes])
+
+
+def _masked_scatter(padded: Padded, node: Node) -> Any:
+    """It takes its source's elements in order, and so never reaches the padding."""
+    x, mask, source = arguments(node)
+    if symbols_of([x, mask]) or varying_axes(source) != [0]:
+        raise Unsuited
+    return _as_it_is(padded, node)
 
 
 def _product(padded: Padded, node: Node) -> Any:
@@ -231,6 +264,8 @@ _RULES = _register({
     _slice: [aten.slice.Tensor],
     _select: [aten.select.int],
     _cat: [aten.cat.default, aten.concat.default],
+    _split: [aten.split_with_sizes.default],
+    _masked_scatter: [aten.masked_scatter.default],
     _product: [aten.matmul, aten.mm, aten.bmm, aten.mv, aten.dot],
     _einsum: [aten.einsum],
     _full: [aten.full, aten.full_like, aten.new_full, aten.scalar_tensor],

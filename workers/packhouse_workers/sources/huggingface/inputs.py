@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from packhouse_workers.ir.tensors import Tensors
 from packhouse_workers.sources.arguments import parameters_of
@@ -123,6 +124,30 @@ def _other_layouts(spec: InputSpec, settings: Any) -> list[InputSpec]:
     return []
 
 
+class _Draws(TorchFunctionMode):
+    """Describes each random tensor that a model draws."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.specs: list[InputSpec] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in (torch.rand, torch.randn):
+            span = (0, 1) if func is torch.rand else None
+            self.specs.append(InputSpec("", result.dtype, [*result.shape], range=span, free_axes=(0,)))
+        return result
+
+
+def _noise(model: Any, inputs: list[InputSpec], accepted: list[str]) -> list[InputSpec]:
+    """A package can't draw random numbers, so it takes them where the model can be given them."""
+    if not (names := [name for name in accepted if name.startswith("noise")]):
+        return []
+    with _Draws() as draws:
+        _runs(model, inputs)
+    return [replace(draws.specs[0], name=names[0])] if len(draws.specs) == len(names) == 1 else []
+
+
 def takes_text_and_pictures(model: Any) -> bool:
     accepted = {parameter.name for parameter in parameters_of(model.forward)}
     sees = hasattr(model.config, "vision_config") or hasattr(model.config, "image_size")
@@ -176,5 +201,6 @@ def infer_inputs(model: Any, preprocessor: dict[str, Any]) -> tuple[list[InputSp
         inputs.insert(1, known["attention_mask"])
     if "decoder_input_ids" in accepted and not model.can_generate() and not _runs(model, inputs):
         inputs.append(token_input("decoder_input_ids", model.config, DECODER_TOKENS, sequence="target"))
+    inputs += _noise(model, inputs, accepted)
     given = {spec.name for spec in inputs}
     return inputs, [known.get(name) or InputSpec(name) for name in accepted if name not in given]

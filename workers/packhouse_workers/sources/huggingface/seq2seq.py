@@ -13,12 +13,19 @@ from packhouse_workers.sources.model import InputSpec, SourceMethod
 
 
 def encoder_and_decoder(model: Any, preprocessor: dict[str, Any]) -> list[SourceMethod]:
+    # A transducer's joint network takes a projection of the encoder's states.
+    encoder, field = (
+        (model.get_audio_features, "pooler_output")
+        if hasattr(model, "joint")
+        else (model.get_encoder(), "last_hidden_state")
+    )
+
     def encode(tensors: Tensors) -> Tensors:
-        return {"last_hidden_state": model.get_encoder()(**tensors, return_dict=True).last_hidden_state}
+        return {"last_hidden_state": encoder(**tensors, return_dict=True)[field]}
 
     def decode(tensors: Tensors) -> Tensors:
         result = model(
-            encoder_outputs=type(encoded)(last_hidden_state=tensors["encoder_hidden_states"]),
+            encoder_outputs=type(encoded)(**{field: tensors["encoder_hidden_states"]}),
             **{name: tensor for name, tensor in tensors.items() if name != "encoder_hidden_states"},
             use_cache=False,
             return_dict=True,
@@ -47,8 +54,8 @@ def encoder_and_decoder(model: Any, preprocessor: dict[str, Any]) -> list[Source
     blank = {spec.name: torch.ones(spec.shape, dtype=spec.dtype) for spec in sources if spec.shape}  # type: ignore[arg-type]
     with torch.no_grad():
         # Some decoders read more fields than a plain result has.
-        encoded = model.get_encoder()(**blank, return_dict=True) if blank else BaseModelOutput()
-    hidden_shape: Any = list(encoded.last_hidden_state.shape) if blank else None
+        encoded = encoder(**blank, return_dict=True) if blank else BaseModelOutput()
+    hidden_shape: Any = list(encoded[field].shape) if blank else None
     hidden = InputSpec(
         "encoder_hidden_states", torch.float32, hidden_shape, free_axes=(0, 1) if masks else (0,)
     )
