@@ -106,6 +106,24 @@ def test_a_head_without_weights_is_left_out_and_a_head_for_pairs_asks_for_token_
     assert ("token_type_ids" if has_head else "no weights for the head") in warning
 
 
+@pytest.mark.parametrize("head", ["BertForSequenceClassification", "BertForQuestionAnswering"])
+def test_a_model_that_judges_pairs_is_told_which_text_is_which(tmp_path, head):
+    import transformers
+
+    settings = transformers.BertConfig(
+        vocab_size=99, hidden_size=8, num_hidden_layers=1, num_attention_heads=2, intermediate_size=8,
+        num_labels=2 if "Question" in head else 1,
+    )  # fmt: skip
+    getattr(transformers, head)(settings).save_pretrained(tmp_path / "bert")
+    index = Captured(tmp_path, {"huggingface": "bert"}, tmp_path / "bert").index
+    assert [port.name for port in index.methods[0].inputs] == [
+        "input_ids",
+        "attention_mask",
+        "token_type_ids",
+    ]
+    assert index.warnings == []
+
+
 def test_a_language_model_decodes_with_its_cache_as_it_does_without(build):
     import transformers
 

@@ -70,6 +70,19 @@ def test_finds_the_one_bad_block_of_a_deep_stack():
     assert not any("blocks" in each for each in built.repairs["keep-fp32"])
 
 
+def test_a_residual_sum_that_overflows_late_is_safe_from_its_start():
+    """As in T5, where a rare token makes it overflow many blocks earlier."""
+    first, second = nn.Linear(6, 6), nn.Linear(6, 6)
+
+    def stack(seq, *, layers=nn.ModuleList([first, second])):
+        early = seq + layers[0](seq)
+        return own_norm(early + layers[1](seq) * 1e5)
+
+    built = build(Capture({"case": stack}, samples=8), HALF, diagnose=True)
+    assert built.wrong(36) == {}
+    assert any("aten.linear" in each and "layers.0" in each for each in built.repairs["keep-fp32"])
+
+
 def test_an_rms_norm_needs_no_fp32_however_it_is_spelled():
     def model(seq):
         x = seq * 900

@@ -15,14 +15,18 @@ from packhouse_shared.manifest import OutputComparison
 from packhouse_workers.diagnosis.decisions import leading_to_decisions
 from packhouse_workers.ir.graph import Graph
 from packhouse_workers.ir.half import HalfInterpreter
-from packhouse_workers.ir.nodes import computes, tensors_in, tensors_of, work
+from packhouse_workers.ir.nodes import computes, overloads, tensors_in, tensors_of, work
 from packhouse_workers.ir.saved import SavedSample
 from packhouse_workers.verify.gates import FP16_MARGIN_DB, accuracy_gates, psnr_limit
 from packhouse_workers.verify.measure import measure
 
+aten = torch.ops.aten
+_KEEP_SIZE = overloads(aten.abs, aten.amax, aten.clamp, aten.reshape, aten._to_copy)
 # Bounds the search by multiplications and not by time, so that builds repeat.
 _WORK_ALLOWED = 10**12
 _FEWEST_TRIALS, _MOST_TRIALS = 24, 200
+# Another input may take a value from here past fp16's end. Anything larger than these is a mask.
+_NEAR_THE_END, _LARGEST_VALUE = 2.0**14, 1e8
 
 
 def fewest_in_fp32(
@@ -44,9 +48,17 @@ def fewest_in_fp32(
             return None
 
     errors: dict[Node, float] = defaultdict(float)
-    runtime.watcher = lambda node, values, result: _note_own_error(runtime, errors, node, values, result)
+    large: set[Node] = set()
+
+    def watch(node: Node, values: dict[Node, Any], result: Any) -> None:
+        _note_own_error(runtime, errors, node, values, result)
+        if any(map(_nears_the_end, tensors_in(result))):
+            large.add(node)
+
+    runtime.watcher = watch
     best = trial(everything)
     runtime.watcher = None
+    at_risk = [node for node in _around(everything, large) if node not in already and computes(node)]
     missed = [gate.message for gate in accuracy_gates(best or [], gates) if not gate.passed]
     if best is None or missed:
         raise RefusedError(
@@ -54,19 +66,42 @@ def fewest_in_fp32(
         )
 
     def is_enough(nodes: Sequence[Node]) -> bool:
-        outputs = trial(nodes)
+        outputs = trial([*at_risk, *nodes])
         return outputs is not None and all(_is_near(*pair, gates) for pair in zip(outputs, best, strict=True))
 
     if is_enough([]):
         # The miss is too rare to show on these samples, as a flipped decision is.
-        return [node for node in leading_to_decisions(graph) if node not in already]
+        return at_risk or [node for node in leading_to_decisions(graph) if node not in already]
     suspects = sorted((node for node in errors if node not in already), key=lambda node: -errors[node])
     count = 1
     while count < len(suspects) and not is_enough(suspects[:count]):
         count *= 2
     trials = _WORK_ALLOWED // max(work(everything) * len(samples), 1)
     kept = set(_pruned(suspects[:count], is_enough, min(max(trials, _FEWEST_TRIALS), _MOST_TRIALS)))
-    return [node for node in everything if node in kept]
+    return [node for node in everything if node in kept or node in at_risk]
+
+
+def _nears_the_end(tensor: torch.Tensor) -> bool:
+    sizes = tensor.abs() if tensor.is_floating_point() else torch.zeros(0)
+    return bool(((sizes > _NEAR_THE_END) & (sizes < _LARGEST_VALUE)).any())
+
+
+def _around(everything: list[Node], large: set[Node]) -> list[Node]:
+    """With their users and all of a residual sum, which some rare token may make large much earlier."""
+    found, sums = set(large), {node for node in large if node.target is aten.add.Tensor}
+    for node in reversed(everything):
+        if node in sums:
+            found.update(each for each in node.all_input_nodes if each.target is not aten.embedding.default)
+            sums.update(each for each in node.all_input_nodes if each.target is aten.add.Tensor)
+    reached = set[Node]()
+    for node in everything:
+        sources = set(node.all_input_nodes)
+        # The sizes that a norm compares are as large as its input.
+        if sources & found and node.target in _KEEP_SIZE:
+            found.add(node)
+        if node in found or sources & found:
+            reached.add(node)
+    return [node for node in everything if node in reached]
 
 
 def _is_near(output: OutputComparison, best: OutputComparison, gates: Gates) -> bool:

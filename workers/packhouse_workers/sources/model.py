@@ -72,3 +72,12 @@ class SourceModel:
     # A Hugging Face model's own, with its preprocessors.
     folder: Path | None = None
     warnings: list[str] = field(default_factory=list)
+
+
+def judges_pairs(model: Any) -> bool:
+    """Whether a Hugging Face model's answer is about two texts: a ranker's, or a question's."""
+    kind = type(model).__name__
+    if not kind.endswith("ForSequenceClassification"):
+        return kind.endswith(("ForQuestionAnswering", "ForNextSentencePrediction"))
+    labels = model.config.id2label.values()
+    return len(labels) < 2 or any("entail" in str(label).lower() for label in labels)

@@ -18,7 +18,7 @@ from packhouse_workers.tasks.parts.writing import WritingPacker, WritingTask
 from packhouse_workers.tasks.protocol import Case, Observed, Query, Task
 from packhouse_workers.verify.runtime import Runtime
 
-_USUAL_CONTEXT = 512
+_USUAL_CONTEXT, _VARIED_TOKENS = 512, 128
 _MOST_JUDGED, _MOST_LEARNT, _WRITTEN = 8, 32, 32
 
 
@@ -77,7 +77,12 @@ class _Packer(WritingPacker):
             *(word[0] for word in own.bad_words_ids or () if len(word) == 1),
         ]
         first = [] if own.forced_bos_token_id is None else [Rule(only=[own.forced_bos_token_id])]
-        examples = [self._encode(EXAMPLE_TEXTS[0])[:, : self._context], self._encode("Hi")[:, :2]]
+        # Only some tokens take a model past fp16's range, so a repair has to see many.
+        varied = " ".join(str(item.content) for item in self.items[1::2][:_MOST_LEARNT])
+        lengths = {EXAMPLE_TEXTS[0]: _VARIED_TOKENS, "Hi": 2, varied: _VARIED_TOKENS}
+        examples = [
+            self._encode(text)[:, : min(most, self._context)] for text, most in lengths.items() if text
+        ]
         self._cached = CachedSeq2Seq(
             self.model, self._context, [*first, Rule(never=never)], examples[0]
         ).eval()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from packhouse_shared.config.sample_files import Item
 from packhouse_shared.task_file import Answer
-from packhouse_workers.sources.model import SourceModel
+from packhouse_workers.sources.model import SourceModel, judges_pairs
 from packhouse_workers.tasks.parts import labels
 from packhouse_workers.tasks.parts.classifying import ClassifierPacker, Classifying
 from packhouse_workers.tasks.parts.one_call import OneCallTask
@@ -21,10 +21,8 @@ class _Packer(ClassifierPacker, TextPacker):
 
     @classmethod
     def suits(cls, source: SourceModel) -> bool:
-        # A model that scores how two texts relate has no use for one.
-        judges_pairs = len(source.labels) < 2 or any("entail" in label.lower() for label in source.labels)
         is_classifier = type(source.module).__name__.endswith("ForSequenceClassification")
-        return is_classifier and not judges_pairs and cls.reads_text(source)
+        return is_classifier and not judges_pairs(source.module) and cls.reads_text(source)
 
     def pipeline(self, task: OneCallTask, eager: Runtime) -> Callable[[Item], Answer]:
         if not self.own_tokenizer:

@@ -22,7 +22,7 @@ from packhouse_workers.sources.huggingface.inputs import (
     takes_text_and_pictures,
 )
 from packhouse_workers.sources.huggingface.seq2seq import encoder_and_decoder
-from packhouse_workers.sources.model import SourceMethod, SourceModel
+from packhouse_workers.sources.model import SourceMethod, SourceModel, judges_pairs
 
 _PAIR_TASKS = ("SequenceClassification", "QuestionAnswering", "NextSentencePrediction")
 
@@ -41,6 +41,9 @@ def load_folder(config: BuildConfig, folder: Path) -> SourceModel:
             *(x.name for x in inputs),
         }:
             warnings.append("the package takes text alone; for pictures, give their arrays as `samples`")
+        if judges_pairs(model) and _tells_texts_apart(model) and not config.inputs:
+            inputs += [spec for spec in optional if spec.name == "token_type_ids"]
+            optional = [spec for spec in optional if spec.name != "token_type_ids"]
         run = partial(run_for_tensors, model)
         if is_sentence_model(folder) and inputs[0].role == "tokens":
             try:
@@ -54,7 +57,9 @@ def load_folder(config: BuildConfig, folder: Path) -> SourceModel:
     files = sorted(file for file in folder.iterdir() if file.suffix in SETTINGS_SUFFIXES)
     source.assets = [file for file in files if not file.name.endswith(".index.json")]
     source.warnings, source.folder = warnings, folder
-    if _takes_pairs(model) and "token_type_ids" not in config.inputs and not config.task:
+    taken = {*config.inputs, *(spec.name for spec in source.methods[0].inputs)}
+    may_take_pairs = type(model).__name__.endswith(_PAIR_TASKS) and _tells_texts_apart(model)
+    if may_take_pairs and "token_type_ids" not in taken and not config.task:
         source.warnings.append(
             "for pairs of texts, `inputs` needs `token_type_ids: {}`; without it, both count as the first"
         )
@@ -68,9 +73,8 @@ def _with_embedding(model: Any, embedding: Embedding | None, tensors: Tensors) -
     return {"last_hidden_state": states} | ({EMBEDDING: embedding(states, mask)} if embedding else {})
 
 
-def _takes_pairs(model: Any) -> bool:
-    is_pair_task = type(model).__name__.endswith(_PAIR_TASKS)
-    return is_pair_task and (getattr(model.config, "type_vocab_size", None) or 0) > 1
+def _tells_texts_apart(model: Any) -> bool:
+    return (getattr(model.config, "type_vocab_size", None) or 0) > 1
 
 
 def _load(folder: Path) -> tuple[Any, list[str]]:
