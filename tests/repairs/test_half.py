@@ -100,10 +100,17 @@ def test_an_rms_norm_needs_no_fp32_however_it_is_spelled():
     assert len(build(capture, HALF, skip=["steady-norms"]).wrong(30)) >= 3
 
 
-@pytest.mark.parametrize(("gain", "is_steadied"), [(1, False), (900, True)])
+@pytest.mark.parametrize(("gain", "is_steadied"), [(1, False), (90, True), (900, True), (9000, True)])
 def test_only_a_layer_norm_that_nears_the_end_of_fp16_is_steadied(gain, is_steadied):
     built = build(Capture({"case": lambda seq: F.layer_norm(seq * gain, [6])}), HALF)
     assert built.wrong(50) == {} and ("steady-norms" in built.repairs) == is_steadied
+
+
+def test_a_steadied_first_norm_leaves_its_table_in_fp16():
+    def model(ids, *, table=nn.Embedding(64, 6)):
+        return F.layer_norm(table(ids) * 900, [6])
+
+    assert set(build(Capture({"case": model}), HALF).repairs) == {"narrow-dtypes", "steady-norms"}
 
 
 def test_clamps_masks_and_epsilons():

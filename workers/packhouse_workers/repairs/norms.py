@@ -1,6 +1,5 @@
 """Keeps a norm within fp16, where the square of anything above 256 is infinite."""
 
-import math
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -21,6 +20,9 @@ aten = torch.ops.aten
 _FP16_END, _MARGIN = torch.finfo(torch.float16).max, 2
 # Divided by this, any row whose length fp16 holds can be squared and summed.
 _SAFELY_SQUARED = 256
+# A row is divided by the step for each of these sums of squares that it reaches.
+_STEP = 8
+_LIMITS = [_FP16_END / _MARGIN * _STEP ** (2 * count) for count in range(3)]
 
 
 def steady_norms(graph: Graph, ledger: Ledger) -> None:
@@ -68,14 +70,12 @@ def steady_layer_norms(graph: Graph, norms: list[Node], ledger: Ledger) -> None:
         call = partial(add_call, graph, norm)
         small = call(aten.mul.Tensor, x, 1 / _SAFELY_SQUARED)
         squares = call(aten.sum.dim_IntList, call(aten.mul.Tensor, small, small), [-1], True)
-        excess = call(
-            aten.mul.Tensor, call(aten.sqrt.default, squares), _SAFELY_SQUARED / (_FP16_END / _MARGIN) ** 0.5
-        )
-        # Dividing by a power of two rounds nothing.
-        halvings = call(aten.log.default, call(aten.clamp.default, excess, 1.0))
-        halvings = call(aten.ceil.default, call(aten.mul.Tensor, halvings, 1 / math.log(2)))
-        power = call(aten.round.default, call(aten.exp.default, call(aten.mul.Tensor, halvings, math.log(2))))
-        norm.update_arg(0, call(aten.div.Tensor, x, power))
+        for limit in _LIMITS:
+            # 1 below the limit and 1/8 above it, as a power of two rounds nothing.
+            fall = call(aten.mul.Tensor, squares, -_STEP * _SAFELY_SQUARED**2 / limit)
+            factor = call(aten.clamp.default, call(aten.add.Tensor, fall, float(_STEP)), 1 / _STEP, 1.0)
+            x = call(aten.mul.Tensor, x, factor)
+        norm.update_arg(0, x)
         ledger.note("steady-norms", origin(norm))
 
 

@@ -40,9 +40,7 @@ def lower(
         if not attention.is_read_only_where_written(graph, node)
     }
     config = ExecutorchBackendConfig(to_out_var_pass=attention.WithKernels(initialized))
-    if not decoders:
-        return edge.to_executorch(config)
-    if len(graphs) > 1:
+    if decoders and len(graphs) > 1:
         # Or the encoder's whole output would be copied in for each token.
         config.memory_planning_pass = MemoryPlanningPass(alloc_graph_input=False)
     with storing_once():
