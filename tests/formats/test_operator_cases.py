@@ -4,6 +4,7 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
+from torch import nn
 
 from packhouse_workers.bench.cases import GROUPS
 from packhouse_workers.bench.cases.capture import Capture
@@ -15,8 +16,14 @@ pytestmark = pytest.mark.slow
 CHOSEN = {"onnx": list(GROUPS), "coreai": list(GROUPS), "litert": ["activations", "reading"]}
 
 
+def gated(img, *, before=nn.Conv2d(4, 4, 3), gate=nn.Conv1d(1, 1, 1), after=nn.Conv2d(4, 4, 1)):
+    x = before(img)
+    return after(x * gate(x.mean((2, 3))[:, None]).view(len(x), -1, 1, 1).expand_as(x))
+
+
 def wrong_outputs(name):
-    found = {group: build(Capture(GROUPS[group]), {"format": name}).wrong() for group in CHOSEN[name]}
+    groups = {group: GROUPS[group] for group in CHOSEN[name]} | {"gated": {"gated": gated}}
+    found = {group: build(Capture(cases), {"format": name}).wrong() for group, cases in groups.items()}
     return {group: wrong for group, wrong in found.items() if wrong}
 
 

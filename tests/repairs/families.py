@@ -75,6 +75,13 @@ def by_kind():
     return Function(treat, nn.Linear(4, 4), nn.LayerNorm(4)), (torch.randn(2, 5, 4),)
 
 
+def tied():
+    def predict(table, ids):
+        return F.linear(table(ids).tanh(), table.weight)
+
+    return Function(predict, nn.Embedding(1000, 64)), (torch.tensor([[1, 5, 999]]),)
+
+
 def experts():
     import transformers
 

@@ -94,6 +94,12 @@ def test_a_saved_graph_keeps_its_integers_or_names_the_operator_that_it_lacks(tm
 
 
 @pytest.mark.slow
+def test_a_tied_table_is_stored_once(capture):
+    built = capture("tied").build("executorch")
+    assert built.passed and built.size < 1.1 * 1000 * 64 * 4
+
+
+@pytest.mark.slow
 def test_bfloat16_is_delegated(capture):
     built = capture("narrow_floats").build("executorch")
     assert (built.passed, built.converted.backends, built.converted.operators) == (

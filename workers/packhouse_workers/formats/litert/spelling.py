@@ -16,6 +16,7 @@ from packhouse_workers.ir.nodes import arguments, spread, value
 
 aten = torch.ops.aten
 _OTHER_FLOATS = (torch.float64, torch.float16, torch.bfloat16)
+_BROADCASTING = (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor)
 
 
 def _topk(x: Tensor, count: int, axis: int, largest: bool, _: bool) -> Any:
@@ -138,6 +139,7 @@ _SPELLINGS: dict[Any, Callable[..., Any]] = {
 def respell(graph: Graph) -> None:
     promote_to_floats(graph)
     _keep_to_fp32(graph)
+    _broadcast_instead_of_expanding(graph)
     for node in graph.operations():
         if node.target in _SPELLINGS:
             graph.substitute(node, insert_alike(graph, node, _SPELLINGS[node.target], *arguments(node)))
@@ -146,6 +148,16 @@ def respell(graph: Graph) -> None:
                 node.update_arg(1, graph.insert(node, _in_place, node.args[1]))
             if _has_own_padding(node):
                 graph.substitute(node, graph.insert(node, _cut_afterwards, *arguments(node)))
+
+
+def _broadcast_instead_of_expanding(graph: Graph) -> None:
+    """The converter puts a picture's channels last, and not those of a gate that was expanded to it."""
+    for node in graph.fx.find_nodes(op="call_function", target=aten.expand.default):
+        for user in [each for each in node.users if each.target in _BROADCASTING]:
+            others = [each for each in user.all_input_nodes if each is not node]
+            if any(str(getattr(value(each), "shape", "")) == str(value(user).shape) for each in others):
+                user.replace_input_with(node, node.all_input_nodes[0])
+    graph.sweep()
 
 
 def _keep_to_fp32(graph: Graph) -> None:
