@@ -1,5 +1,8 @@
 """The operator cases give PyTorch's results through the makers' converters, at the first attempt."""
 
+# A case holds its layers as default arguments.
+# ruff: noqa: B008
+
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
@@ -21,8 +24,16 @@ def gated(img, *, before=nn.Conv2d(4, 4, 3), gate=nn.Conv1d(1, 1, 1), after=nn.C
     return after(x * gate(x.mean((2, 3))[:, None]).view(len(x), -1, 1, 1).expand_as(x))
 
 
+def shared_keys(img):
+    return img[:1] @ img[:1, :1, None].expand(-1, -1, 4, -1, -1).flatten(1, 2).transpose(2, 3)
+
+
+# What LiteRT's converter, left to itself, gets wrong in real models.
+PATTERNS = {"gated": gated, "shared_keys": shared_keys, "last_token": lambda ids: ids.argmax(-1)}
+
+
 def wrong_outputs(name):
-    groups = {group: GROUPS[group] for group in CHOSEN[name]} | {"gated": {"gated": gated}}
+    groups = {group: GROUPS[group] for group in CHOSEN[name]} | {"patterns": PATTERNS}
     found = {group: build(Capture(cases), {"format": name}).wrong() for group, cases in groups.items()}
     return {group: wrong for group, wrong in found.items() if wrong}
 

@@ -43,9 +43,9 @@ def _scatter_add(x: Tensor, axis: int, places: Tensor, update: Tensor) -> Tensor
 
 
 def _place_of(operator: Any, x: Tensor, axis: int | None, keeps: bool) -> Any:
-    """The converter fails where there is only one to choose from."""
+    """The converter fails on int64, and where there is only one to choose from."""
     if x.dim() and (x.numel() if axis is None else x.shape[axis]) > 1:
-        return operator(x, axis, keeps)
+        return operator(x.int() if x.dtype == torch.int64 else x, axis, keeps)
     return (x != x).sum(axis, keeps) * 0
 
 
@@ -112,6 +112,26 @@ def _in_place(kernel: Tensor) -> Tensor:
     return kernel.flatten().reshape(kernel.shape)
 
 
+def _is_transposed_later(node: Node) -> bool:
+    def sizes(each: Node) -> list[Any]:
+        return [size for size in value(each).shape if size != 1]
+
+    return any(
+        user.target in (aten.transpose.int, aten.permute.default)
+        or (user.target is aten.reshape.default and sizes(user) == sizes(node) and _is_transposed_later(user))
+        for user in node.users
+    )
+
+
+def _copies(x: Tensor, shape: list[int]) -> Tensor:
+    """The converter would transpose before it expands, by a mere reshape: wrong for keys that heads share."""
+    x = x.reshape(*[1] * (len(shape) - x.dim()), *x.shape)
+    for axis, size in enumerate(shape):
+        if size != x.shape[axis]:
+            x = x.index_select(axis, torch.zeros(size, dtype=torch.int32))
+    return x
+
+
 _SPELLINGS: dict[Any, Callable[..., Any]] = {
     aten.topk.default: _topk,
     aten.argmax.default: partial(_place_of, torch.argmax),
@@ -143,6 +163,8 @@ def respell(graph: Graph) -> None:
     for node in graph.operations():
         if node.target in _SPELLINGS:
             graph.substitute(node, insert_alike(graph, node, _SPELLINGS[node.target], *arguments(node)))
+        elif node.target is aten.expand.default and _is_transposed_later(node):
+            graph.substitute(node, insert_alike(graph, node, _copies, node.args[0], [*value(node).shape]))
         elif node.target is aten.convolution.default:
             if node.args[1] not in graph.constants:
                 node.update_arg(1, graph.insert(node, _in_place, node.args[1]))
