@@ -77,8 +77,9 @@ def fewest_in_fp32(
     while count < len(suspects) and not is_enough(suspects[:count]):
         count *= 2
     trials = _WORK_ALLOWED // max(work(everything) * len(samples), 1)
-    kept = set(_pruned(suspects[:count], is_enough, min(max(trials, _FEWEST_TRIALS), _MOST_TRIALS)))
-    return [node for node in everything if node in kept or node in at_risk]
+    needed = _pruned(suspects[:count], is_enough, min(max(trials, _FEWEST_TRIALS), _MOST_TRIALS))
+    kept = {*at_risk, *needed}
+    return [node for node in everything if node in kept]
 
 
 def _nears_the_end(tensor: torch.Tensor) -> bool:
@@ -93,15 +94,11 @@ def _around(everything: list[Node], large: set[Node]) -> list[Node]:
         if node in sums:
             found.update(each for each in node.all_input_nodes if each.target is not aten.embedding.default)
             sums.update(each for each in node.all_input_nodes if each.target is aten.add.Tensor)
-    reached = set[Node]()
     for node in everything:
-        sources = set(node.all_input_nodes)
         # The sizes that a norm compares are as large as its input.
-        if sources & found and node.target in _KEEP_SIZE:
+        if node.target in _KEEP_SIZE and not found.isdisjoint(node.all_input_nodes):
             found.add(node)
-        if node in found or sources & found:
-            reached.add(node)
-    return [node for node in everything if node in reached]
+    return [node for node in everything if not found.isdisjoint([node, *node.all_input_nodes])]
 
 
 def _is_near(output: OutputComparison, best: OutputComparison, gates: Gates) -> bool:

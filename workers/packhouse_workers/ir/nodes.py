@@ -104,6 +104,10 @@ def same_size(first: Any, second: Any) -> bool:
     return bool(statically_known_true(first == second))
 
 
+def same_shape(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return first.dim() == second.dim() and all(map(same_size, first.shape, second.shape))
+
+
 def overloads(*operators: Any) -> list[Any]:
     """A packet such as `aten.add` stands for all its overloads."""
     found = []

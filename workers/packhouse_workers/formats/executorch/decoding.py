@@ -9,7 +9,7 @@ from torch.fx import Node
 from packhouse_workers.formats.executorch.lowering import allow_flexible
 from packhouse_workers.ir.editing import add_call
 from packhouse_workers.ir.graph import Graph
-from packhouse_workers.ir.nodes import arguments, is_static, same_size, value
+from packhouse_workers.ir.nodes import arguments, is_static, same_shape, same_size, value
 
 aten = torch.ops.aten
 _RESHAPES = (aten.reshape.default, aten.unsqueeze.default, aten.squeeze.dim, aten.squeeze.dims)
@@ -42,8 +42,7 @@ def suit_xnnpack(graph: Graph) -> None:
 
 def _changes_nothing(node: Node) -> bool:
     if node.target in (aten.expand.default, aten.cat.default, aten.slice.Tensor):
-        before, after = value(node.all_input_nodes[0]).shape, value(node).shape
-        return len(before) == len(after) and all(map(same_size, before, after))
+        return same_shape(value(node.all_input_nodes[0]), value(node))
     is_float = node.target is aten.mul.Tensor and getattr(value(node.args[0]), "dtype", None) == torch.float32
     return is_float and isinstance(node.args[1], float) and node.args[1] == 1
 

@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 from packhouse_workers.formats.integers import promote_to_floats
 from packhouse_workers.formats.tracing import insert_alike
 from packhouse_workers.ir.graph import Graph
-from packhouse_workers.ir.nodes import arguments, spread, value
+from packhouse_workers.ir.nodes import arguments, same_shape, spread, tensors_in, value
 
 aten = torch.ops.aten
 _OTHER_FLOATS = (torch.float64, torch.float16, torch.bfloat16)
@@ -176,8 +176,8 @@ def _broadcast_instead_of_expanding(graph: Graph) -> None:
     """The converter puts a picture's channels last, and not those of a gate that was expanded to it."""
     for node in graph.fx.find_nodes(op="call_function", target=aten.expand.default):
         for user in [each for each in node.users if each.target in _BROADCASTING]:
-            others = [each for each in user.all_input_nodes if each is not node]
-            if any(str(getattr(value(each), "shape", "")) == str(value(user).shape) for each in others):
+            others = tensors_in([each for each in user.all_input_nodes if each is not node])
+            if any(same_shape(each, value(user)) for each in others):
                 user.replace_input_with(node, node.all_input_nodes[0])
     graph.sweep()
 
